@@ -1,0 +1,1 @@
+"""The GLSL sources, as package data."""

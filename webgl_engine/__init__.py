@@ -1,0 +1,1 @@
+"""Run ONNX models on any GPU that has an OpenGL driver."""

@@ -1,0 +1,1 @@
+"""Loading, validating and rewriting ONNX graphs. No OpenGL here."""

@@ -1,0 +1,90 @@
+"""The graph as the passes rewrite it and the runtime walks it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from webgl_engine.tensors.dtypes import Array, DType, Shape
+
+# The domain of the nodes that only the passes create.
+FUSED_DOMAIN = "webgl_engine"
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A value that the model fixes. `load` computes it on demand, so no copy need stay in RAM."""
+
+    dtype: DType
+    shape: Shape
+    load: Callable[[], Array]
+
+
+class Link(NamedTuple):
+    """One elementwise operator of a chain. `None` is an omitted optional operand."""
+
+    op_type: str
+    operands: tuple[int | None, ...]
+    attributes: tuple[tuple[str, Any], ...] = ()
+
+
+class Chain(NamedTuple):
+    """Elementwise operators that run as one expression.
+
+    Values are numbered: first the `arity` inputs, then each link's result. The last is the output.
+    """
+
+    arity: int
+    links: tuple[Link, ...]
+
+
+@dataclass(eq=False)
+class Node:
+    """An operator call. "" names an omitted input or output, and the default domain.
+
+    Attributes are plain values: numbers, `str`, arrays, `Graph`s and tuples of those.
+    `opset` is the version of the node's domain that its attributes follow.
+    """
+
+    op_type: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    domain: str = ""
+    opset: int = 1
+    name: str = ""
+    # Applied to the first output, which is the chain's input 0; `epilogue_inputs` are the rest.
+    epilogue: Chain | None = None
+    epilogue_inputs: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        """How messages name the node."""
+        return f"{self.op_type} {self.name or next(filter(None, self.outputs), '')!r}"
+
+    def subgraphs(self) -> list["Graph"]:
+        return [value for value in self.attributes.values() if isinstance(value, Graph)]
+
+    def reads(self) -> list[str]:
+        """Every value that the node needs, its subgraphs' captures included."""
+        captured = [name for graph in self.subgraphs() for name in graph.captures()]
+        return [name for name in (*self.inputs, *self.epilogue_inputs, *captured) if name]
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nodes in an order in which they can run."""
+
+    nodes: list[Node]
+    inputs: list[str]
+    outputs: list[str]
+    constants: dict[str, Constant] = field(default_factory=dict)
+    # What inference could tell. A sequence or an optional has the dtype of its elements.
+    dtypes: dict[str, DType] = field(default_factory=dict)
+    shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
+
+    def captures(self) -> list[str]:
+        """The values read from enclosing graphs."""
+        defined = {*self.inputs, *self.constants}
+        defined.update(name for node in self.nodes for name in node.outputs)
+        read = [name for node in self.nodes for name in node.reads()]
+        return [name for name in dict.fromkeys([*read, *self.outputs]) if name not in defined]

@@ -1,0 +1,1 @@
+"""The tuned kernels, and the choice of their tilings."""

@@ -1,0 +1,1 @@
+"""One function per ONNX operator, one family per file."""

@@ -1,0 +1,1 @@
+"""Sessions: running a graph, recording the run and replaying it."""

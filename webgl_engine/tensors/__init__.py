@@ -1,0 +1,1 @@
+"""Element types, strided descriptions and tensors. No OpenGL here."""

@@ -1,0 +1,1 @@
+"""Tensors in textures: layouts, the tensor manager and the inference handler."""
