@@ -1,0 +1,96 @@
+"""Gives a shader the parts of shaders/library that it uses, so that it needs no includes."""
+
+import functools
+import re
+from dataclasses import dataclass
+from importlib import resources
+
+# A definition uses only those before it, so any selection compiles in this order.
+_FILES = (
+    "words",
+    "float_bits",
+    "conversions",
+    "integer_arithmetic",
+    "float_arithmetic",
+    "exponentials",
+    "exponentials_double",
+    "power",
+    "trigonometry",
+    "trigonometry_double",
+    "codecs",
+    "random",
+)
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_WORD = re.compile(r"\w+")
+# In the library, only the first line of a definition starts with a word in the first column.
+_DEFINITION_START = re.compile(r"^(?=\w|#define)", re.MULTILINE)
+_DEFINED_NAME = re.compile(r"(?:#define|(?:const )?\w+) (\w+)")
+_AFTER_TYPE = re.compile(r"\b(?:void|bool|u?int|float|double|[biud]?vec\d|d?mat\d)\s+$")
+_AFTER_DEFINE = re.compile(r"#\s*define\s+$")
+
+
+@dataclass(frozen=True)
+class _Definition:
+    """One constant, or one overload of a function."""
+
+    name: str
+    text: str
+    words: frozenset[str]
+
+
+def link(source: str) -> str:
+    """Return the library text to put before `source`: what it names, and what that needs.
+
+    Overloads for `double` are left out unless the source mentions that type. A name that the
+    source defines is the source's own.
+    """
+    code = _COMMENT.sub(" ", source)
+    named = _names().intersection(_WORD.findall(code))
+    own = frozenset(name for name in named if _defines(code, name))
+    return _select(named - own, own, "double" in code)
+
+
+def _defines(code: str, name: str) -> bool:
+    """Whether `name` is a macro or function of `code`, or a variable that it never calls."""
+    declared = called = False
+    for use in re.finditer(rf"{name}\b(?<!\w{name})(\s*\()?", code):
+        before = code[code.rfind("\n", 0, use.start()) + 1 : use.start()]
+        typed, parenthesis = bool(_AFTER_TYPE.search(before)), bool(use[1])
+        if (typed and parenthesis) or _AFTER_DEFINE.search(before):
+            return True
+        declared |= typed
+        called |= parenthesis
+    return declared and not called
+
+
+@functools.lru_cache(maxsize=1024)
+def _select(wanted: frozenset[str], own: frozenset[str], doubles: bool) -> str:
+    candidates = [each for each in _library() if doubles or "double" not in each.text.lower()]
+    needed = set(wanted)
+    chosen = []
+    for definition in reversed(candidates):
+        if definition.name in needed:
+            chosen.append(definition.text)
+            needed |= definition.words
+    text = "".join(reversed(chosen))
+    # The library keeps calling its own version of a name that the source has taken.
+    for name in own & needed:
+        text = re.sub(rf"\b{name}\b", f"library_{name}", text)
+    return text
+
+
+@functools.cache
+def _names() -> frozenset[str]:
+    return frozenset(definition.name for definition in _library())
+
+
+@functools.cache
+def _library() -> tuple[_Definition, ...]:
+    folder = resources.files("webgl_engine.shaders") / "library"
+    code = "".join((folder / f"{name}.glsl").read_text(encoding="utf-8") for name in _FILES)
+    return tuple(
+        _Definition(name[1], text.rstrip() + "\n", frozenset(_WORD.findall(text)))
+        for text in _DEFINITION_START.split(_COMMENT.sub("", code))
+        if (name := _DEFINED_NAME.match(text))
+    )
