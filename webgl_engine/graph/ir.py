@@ -1,6 +1,6 @@
 """The graph as the passes rewrite it and the runtime walks it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -79,8 +79,11 @@ class Graph:
     outputs: list[str]
     constants: dict[str, Constant] = field(default_factory=dict)
     # What inference could tell. A sequence or an optional has the dtype of its elements.
+    # Names are unique in a model, so a graph shares these three tables with its subgraphs.
     dtypes: dict[str, DType] = field(default_factory=dict)
     shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
+    # The serialised `onnx.TypeProto` of each value that is not a tensor.
+    containers: dict[str, bytes] = field(default_factory=dict)
 
     def captures(self) -> list[str]:
         """The values read from enclosing graphs."""
@@ -88,3 +91,10 @@ class Graph:
         defined.update(name for node in self.nodes for name in node.outputs)
         read = [name for node in self.nodes for name in node.reads()]
         return [name for name in dict.fromkeys([*read, *self.outputs]) if name not in defined]
+
+    def walk(self) -> Iterator["Graph"]:
+        """This graph, then every graph nested in it."""
+        yield self
+        for node in self.nodes:
+            for subgraph in node.subgraphs():
+                yield from subgraph.walk()

@@ -1,0 +1,192 @@
+"""The operators of shape arithmetic in plain numpy: the reference evaluator is too slow for them.
+
+Each takes the most elements that it may allocate, then the node's inputs and attributes.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import ceil, prod
+from typing import Any
+
+import numpy as np
+
+from webgl_engine.tensors.dtypes import FLOAT32, Array, as_dtype
+
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+_ZERO = np.zeros(1, FLOAT32)
+
+
+class TooLargeError(Exception):
+    """The result would have more elements than the caller allows."""
+
+
+def allow(elements: int, limit: int) -> None:
+    if elements > limit:
+        raise TooLargeError
+
+
+def allow_broadcast(operands: Sequence[Array | None], limit: int) -> None:
+    arrays = [operand for operand in operands if operand is not None]
+    if prod([array.size for array in arrays]) > limit:
+        allow(prod(np.broadcast_shapes(*[array.shape for array in arrays])), limit)
+
+
+def _integers(values: Array | Sequence[int]) -> Sequence[int]:
+    """A list that older opsets give as an attribute, and newer ones as an input."""
+    return values.ravel().tolist() if isinstance(values, np.ndarray) else values
+
+
+def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(limit: int, *operands: Array) -> Any:
+        allow_broadcast(operands, limit)
+        return function(*operands)
+
+    return apply
+
+
+def _divide(a: Array, b: Array) -> Any:
+    # Integers round toward zero.
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+
+
+def _cast(limit: int, x: Array, *, to: int, **_: Any) -> Array:
+    allow(x.size, limit)
+    return x.astype(as_dtype(to))
+
+
+def _gather(limit: int, x: Array, indices: Array, *, axis: int = 0) -> Any:
+    allow(x.size // max(x.shape[axis], 1) * indices.size, limit)
+    return x.take(indices, axis)
+
+
+def _concat(limit: int, *parts: Array, axis: int) -> Array:
+    allow(sum([part.size for part in parts]), limit)
+    return np.concatenate(parts, axis)
+
+
+def _unsqueeze(limit: int, x: Array, axes: Array | Sequence[int]) -> Array:
+    allow(x.size, limit)
+    places = _integers(axes)
+    rank = x.ndim + len(places)
+    shape = list(x.shape)
+    for axis in sorted([range(rank)[axis] for axis in places]):
+        shape.insert(axis, 1)
+    return x.reshape(shape)
+
+
+def _squeeze(limit: int, x: Array, axes: Array | Sequence[int] | None = None) -> Array:
+    allow(x.size, limit)
+    return x.squeeze(None if axes is None else tuple(_integers(axes)) or None)
+
+
+def _reshape(limit: int, x: Array, shape: Array, *, allowzero: int = 0) -> Array:
+    allow(x.size, limit)
+    dims = _integers(shape)
+    if min(dims, default=0) < -1:
+        raise ValueError(f"the shape {dims} has a negative axis")
+    return x.reshape(dims if allowzero else [dim or x.shape[i] for i, dim in enumerate(dims)])
+
+
+def _transpose(limit: int, x: Array, *, perm: Sequence[int] | None = None) -> Array:
+    allow(x.size, limit)
+    return x.transpose(perm)
+
+
+def _slice(
+    limit: int,
+    x: Array,
+    starts: Array | Sequence[int],
+    ends: Array | Sequence[int],
+    axes: Array | Sequence[int] | None = None,
+    steps: Array | None = None,
+) -> Array:
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(
+        range(len(starts)) if axes is None else _integers(axes),
+        _integers(starts),
+        _integers(ends),
+        [1] * len(starts) if steps is None else _integers(steps),
+        strict=True,
+    ):
+        # Going backwards, ONNX clamps the start to the first element; Python goes past it.
+        start = max(start, -x.shape[axis])
+        index[axis] = slice(start, None if end in _OPEN_ENDS else end, step)
+    result = x[tuple(index)]
+    allow(result.size, limit)
+    return result
+
+
+def _constant_of_shape(limit: int, shape: Array, *, value: Array = _ZERO) -> Array:
+    dims = _integers(shape)
+    allow(prod(dims), limit)
+    return np.full(dims, value.reshape(()), value.dtype)
+
+
+def _expand(limit: int, x: Array, shape: Array) -> Array:
+    wanted = list(_integers(shape))
+    wanted[:0] = [1] * (x.ndim - len(wanted))
+    for axis in range(-x.ndim, 0):
+        if wanted[axis] == 1:
+            wanted[axis] = x.shape[axis]
+    allow(prod(wanted), limit)
+    result = np.empty(wanted, x.dtype)
+    result[...] = x
+    return result
+
+
+def _range(limit: int, start: Array, stop: Array, delta: Array, **_: Any) -> Array:
+    first, last, step = start.item(), stop.item(), delta.item()
+    count = max(
+        -((first - last) // step) if isinstance(step, int) else ceil((last - first) / step), 0
+    )
+    allow(count, limit)
+    return np.asarray(first + np.arange(count) * step, start.dtype)
+
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    name: _elementwise(function)
+    for name, function in {
+        "Abs": np.abs,
+        "Add": np.add,
+        "And": np.logical_and,
+        "Ceil": np.ceil,
+        "Div": _divide,
+        "Equal": np.equal,
+        "Floor": np.floor,
+        "Greater": np.greater,
+        "GreaterOrEqual": np.greater_equal,
+        "Less": np.less,
+        "LessOrEqual": np.less_equal,
+        "Max": lambda *operands: reduce(np.maximum, operands),
+        "Min": lambda *operands: reduce(np.minimum, operands),
+        "Mul": np.multiply,
+        "Neg": np.negative,
+        "Not": np.logical_not,
+        "Or": np.logical_or,
+        "Reciprocal": np.reciprocal,
+        "Sqrt": np.sqrt,
+        "Sub": np.subtract,
+        "Where": np.where,
+    }.items()
+}
+
+# These only move their data, so they also serve arrays of symbols.
+MOVERS: dict[str, Callable[..., Any]] = {
+    "Concat": _concat,
+    "Expand": _expand,
+    "Gather": _gather,
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "Squeeze": _squeeze,
+    "Transpose": _transpose,
+    "Unsqueeze": _unsqueeze,
+}
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    **ELEMENTWISE,
+    **MOVERS,
+    "Cast": _cast,
+    "ConstantOfShape": _constant_of_shape,
+    "Identity": _elementwise(np.asarray),
+    "Range": _range,
+}

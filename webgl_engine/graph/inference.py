@@ -1,0 +1,176 @@
+"""Inferring types and shapes, a node at a time, so that onnx never has to see a weight."""
+
+from collections import ChainMap
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+import onnx
+
+from webgl_engine.errors import ModelError
+from webgl_engine.graph.attributes import array_key, operator_key
+from webgl_engine.graph.exporting import node_proto
+from webgl_engine.graph.ir import Constant, Graph, Node
+from webgl_engine.graph.schemas import signature_of
+from webgl_engine.graph.value_types import ValueType, from_proto, record_type, to_proto, type_of
+from webgl_engine.limits import MAX_RANK
+from webgl_engine.tensors.dtypes import BOOL, INT32, INT64, Array
+
+_INFERENCE_ERRORS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    RuntimeError,
+    ValueError,
+    IndexError,
+)
+
+# Shapes get folded into constants, so sizes on which onnx and runtimes may disagree (through
+# rounding, or the last window of a pool) are forgotten. This is how many leading axes are sure.
+_SURE_AXES = {"ConvTranspose": 2, "MaxUnpool": 2, "Resize": 0, "Upsample": 0, "STFT": 1, "DFT": 0}
+
+
+class Inference:
+    """Asks onnx for output types. Models repeat their layers, so answers are remembered."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, list[ValueType]] = {}
+
+    def graph(self, graph: Graph, outer: Mapping[str, Constant]) -> None:
+        """Fill in the tables of a graph whose inputs and captures are already there."""
+        constants = ChainMap(graph.constants, outer)  # type: ignore[arg-type]
+        for name, constant in graph.constants.items():
+            record_type(graph, name, ValueType(constant.dtype, constant.shape))
+        for node in graph.nodes:
+            inputs = [type_of(graph, name) for name in node.inputs]
+            if node.subgraphs():
+                outputs = self._control_flow(node, inputs, constants)
+            else:
+                outputs = self.node(node, inputs, constants)
+            for name, output in zip(node.outputs, outputs, strict=False):
+                if name:
+                    record_type(graph, name, output)
+
+    def node(
+        self, node: Node, inputs: Sequence[ValueType], constants: Mapping[str, Constant]
+    ) -> list[ValueType]:
+        """The types of the outputs, with the inputs' symbols wherever their sizes carry over."""
+        if any(name and not value.known for name, value in zip(node.inputs, inputs, strict=True)):
+            return [ValueType()] * len(node.outputs)
+        labels: dict[Hashable, str] = {}
+
+        def label(dim: Hashable) -> Hashable:
+            fixed = dim is None or isinstance(dim, int)
+            return dim if fixed else labels.setdefault(dim, f"s{len(labels)}")
+
+        inputs = [v._replace(shape=v.shape and tuple(map(label, v.shape))) for v in inputs]
+        data = [_sizes(constants.get(name)) for name in node.inputs]
+        key = operator_key(node), *inputs, *(a if a is None else array_key(a) for a in data)
+        if key not in self._answers:
+            self._answers[key] = _infer(node, inputs, data)
+        symbols: dict[Hashable, Hashable] = {text: symbol for symbol, text in labels.items()}
+
+        def restore(dim: Hashable) -> Hashable:
+            return dim if isinstance(dim, int) else symbols.get(dim)
+
+        answers = self._answers[key]
+        return [v._replace(shape=v.shape and tuple(map(restore, v.shape))) for v in answers]
+
+    def _control_flow(
+        self, node: Node, inputs: list[ValueType], constants: Mapping[str, Constant]
+    ) -> list[ValueType]:
+        passed = [value._replace(shape=None) for value in inputs]
+        if node.op_type == "Loop":
+            passed = [ValueType(INT64), ValueType(BOOL), *passed[2:]]
+        elif node.op_type == "SequenceMap":
+            passed = [ValueType(value.dtype) for value in passed]
+        elif node.op_type == "Scan" and node.opset < 9:
+            passed = passed[1:]
+        elif node.op_type == "If":
+            passed = []
+        results = []
+        for body in node.subgraphs():
+            for name, value in zip(body.inputs, passed, strict=False):
+                if not type_of(body, name).known:
+                    record_type(body, name, value)
+            self.graph(body, constants)
+            results.append([type_of(body, name)._replace(shape=None) for name in body.outputs])
+            if node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
+                _check_body(node, body, len(passed))
+        match node.op_type:
+            case "If":
+                return [a if a.known else b for a, b in zip(*results, strict=False)]
+            case "Loop":
+                return results[0][1:]
+            case "Scan":
+                return results[0]
+            case "SequenceMap":
+                sequence = onnx.helper.make_sequence_type_proto
+                return [from_proto(sequence(to_proto(v))) if v.known else v for v in results[0]]
+        return passed[:1]
+
+
+def _check_body(node: Node, body: Graph, inputs: int) -> None:
+    outputs = len(node.outputs) + (node.op_type == "Loop")
+    if len(body.inputs) != inputs or len(body.outputs) != outputs:
+        raise ModelError(
+            f"{node.label} needs a subgraph of {inputs} inputs and {outputs} outputs, "
+            f"but has one of {len(body.inputs)} and {len(body.outputs)}"
+        )
+
+
+def _sizes(constant: Constant | None) -> Array | None:
+    """The values of a constant that might be a shape, axes or padding."""
+    if constant is None or constant.dtype not in (INT64, INT32):
+        return None
+    return constant.load() if prod(constant.shape) <= 2 * MAX_RANK else None
+
+
+def _infer(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) -> list[ValueType]:
+    try:
+        outputs = _ask_onnx(node, inputs, data)
+    except _INFERENCE_ERRORS:
+        # Shapes that do not fit are no fault until the node runs: it may be in an untaken branch.
+        try:
+            outputs = _ask_onnx(node, [value._replace(shape=None) for value in inputs], [])
+        except onnx.checker.ValidationError as error:
+            raise ModelError(f"{node.label} is invalid: {str(error).splitlines()[0]}") from None
+        except _INFERENCE_ERRORS:
+            return _types_by_constraint(node, inputs)
+        return [value._replace(shape=None) for value in outputs]
+    inexact = node.attributes.get("ceil_mode") or node.attributes.get("auto_pad", "")[:4] == "SAME"
+    sure = 2 if inexact else _SURE_AXES.get(node.op_type)
+    if sure is None:
+        return outputs
+    return [
+        v._replace(shape=v.shape and (*v.shape[:sure], *[None] * len(v.shape[sure:])))
+        for v in outputs
+    ]
+
+
+def _ask_onnx(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) -> list[ValueType]:
+    names = [name and f"in{index}" for index, name in enumerate(node.inputs)]
+    results = [name and f"out{index}" for index, name in enumerate(node.outputs)]
+    outputs = onnx.shape_inference.infer_node_outputs(
+        signature_of(node).schema,
+        node_proto(replace(node, inputs=names, outputs=results)),
+        {name: to_proto(value) for name, value in zip(names, inputs, strict=True) if name},
+        {
+            name: onnx.numpy_helper.from_array(array)
+            for name, array in zip(names, data, strict=False)
+            if array is not None
+        },
+        opset_imports=[onnx.helper.make_opsetid(node.domain, node.opset)],
+    )
+    return [from_proto(outputs[name]) if name in outputs else ValueType() for name in results]
+
+
+def _types_by_constraint(node: Node, inputs: Sequence[ValueType]) -> list[ValueType]:
+    """Give each output the type of the input that the schema declares it equal to."""
+    schema = signature_of(node).schema
+    bound = {
+        formal.type_str: value._replace(shape=None)
+        for formal, value in zip(schema.inputs, inputs, strict=False)
+        if value.known
+    }
+    formals = [schema.outputs[min(i, len(schema.outputs) - 1)] for i in range(len(node.outputs))]
+    return [bound.get(formal.type_str, ValueType()) for formal in formals]

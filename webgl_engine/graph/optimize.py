@@ -1,0 +1,70 @@
+"""The passes, in the order in which they run."""
+
+from functools import partial
+
+from webgl_engine.graph.drop_no_ops import drop_no_op, merge_transposes
+from webgl_engine.graph.editor import Editor, Rule, Support
+from webgl_engine.graph.expand_functions import expand_function
+from webgl_engine.graph.fold_constants import fold_constants
+from webgl_engine.graph.fold_into_conv import fold_batch_norm, fold_channel_arithmetic, fold_padding
+from webgl_engine.graph.fuse_attention import fuse_attention
+from webgl_engine.graph.fuse_elementwise import fuse_elementwise
+from webgl_engine.graph.fuse_normalization import FuseNormalization
+from webgl_engine.graph.ir import Graph
+from webgl_engine.graph.merge_duplicates import MergeDuplicates
+from webgl_engine.graph.merge_projections import merge_projections
+from webgl_engine.graph.pruning import remove_unused
+from webgl_engine.graph.simplify_shapes import ShapeRules
+from webgl_engine.graph.symbolic_shapes import SymbolicShapes
+
+__all__ = ["Support", "optimize"]
+
+
+def optimize(graph: Graph, support: Support, *, fuse: bool = True) -> None:
+    """Rewrite the graph and its subgraphs in place. Without `fuse`, only fold and expand."""
+    _optimize(Editor(graph, support), fuse)
+
+
+def _optimize(editor: Editor, fuse: bool) -> None:
+    _simplify(editor, fuse)
+    for node in editor.graph.nodes:
+        # The CPU fallback runs any other node whole, and knows no fused operators.
+        if node.op_type in ("If", "Loop", "Scan") or (node.subgraphs() and editor.has_shader(node)):
+            for subgraph in node.subgraphs():
+                _optimize(Editor(subgraph, editor.support, editor), fuse)
+    if fuse:
+        editor.sweep(fold_padding, fold_batch_norm, fold_channel_arithmetic, FuseNormalization())
+        editor.sweep(fuse_attention)
+        merge_projections(editor)
+        fuse_elementwise(editor)
+    remove_unused(editor.graph)
+
+
+def _simplify(editor: Editor, fuse: bool) -> None:
+    """These rules feed one another, so they share a sweep."""
+    shapes = SymbolicShapes(editor)
+    sizes = ShapeRules(shapes)
+    rules: list[Rule] = [
+        shapes.observe,
+        sizes.fold_known_sizes,
+        fold_constants,
+        partial(expand_function, simplify=partial(_simplify_nested, fuse=fuse)),
+    ]
+    if fuse:
+        rules += [
+            drop_no_op,
+            merge_transposes,
+            sizes.drop_same_shape,
+            sizes.unwrap_transpose,
+            sizes.fix_reshape_target,
+            sizes.reuse_sizes,
+            MergeDuplicates(),
+        ]
+    editor.sweep(*rules)
+
+
+def _simplify_nested(editor: Editor, fuse: bool) -> None:
+    _simplify(editor, fuse)
+    for node in editor.graph.nodes:
+        for subgraph in node.subgraphs():
+            _simplify_nested(Editor(subgraph, editor.support, editor), fuse)
