@@ -1,0 +1,1 @@
+"""The engine beside its peers. Start with `python -m benchmarks --help`."""

@@ -1,0 +1,99 @@
+"""What is measured: the models, their seeded inputs and the answers that they must give."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Feeds = dict[str, Array]
+
+MODELS = {
+    "resnet50": "ResNet-50",
+    "mobilenetv2": "MobileNetV2",
+    "minilm": "MiniLM",
+    "vit": "ViT-B/16",
+    "matmul": "MatMul 4096",
+}
+IMAGE_MODELS = ("resnet50", "mobilenetv2", "vit")
+MATMUL_SIDE = 4096
+TOKENS = 128
+UNSEEN_LENGTHS = [int(n) for n in np.random.default_rng(0).permutation(np.arange(8, TOKENS))]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One model at one batch size, with its files in a cache folder."""
+
+    cache: Path
+    model: str
+    batch: int
+
+    def file(self, suffix: str) -> Path:
+        return self.cache / f"{self.model}{suffix}"
+
+    def feeds(self, length: int = TOKENS) -> Feeds:
+        rng = np.random.default_rng([self.batch, length])
+        if self.model == "matmul":
+            return {name: rng.standard_normal((MATMUL_SIDE,) * 2, np.float32) for name in "ab"}
+        if self.model == "minilm":
+            ids = rng.integers(1000, 30000, (self.batch, length))
+            mask = np.ones_like(ids)
+            mask[1::2, length * 3 // 4 :] = 0
+            return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        # Tinted blocks under the noise, so that pooling leaves each image an answer of its own.
+        blocks = rng.standard_normal((self.batch, 3, 4, 4), np.float32).repeat(56, 2).repeat(56, 3)
+        return {"image": blocks + rng.standard_normal(blocks.shape, np.float32)}
+
+    def reference_file(self, length: int = TOKENS) -> Path:
+        return self.cache / "references" / f"{self.model}-{self.batch}-{length}.npy"
+
+    def check(self, actual: Array, tolerance: float, length: int = TOKENS) -> float:
+        """The norm of the difference from ONNX Runtime CPU's answer over that answer's norm."""
+        expected = np.load(self.reference_file(length)).astype(np.float64)
+        if actual.shape != expected.shape:
+            raise ValueError(f"wrong result: shape {actual.shape}, expected {expected.shape}")
+        error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+        if not error <= tolerance:
+            raise ValueError(f"wrong result: error {error:.1e}, allowed {tolerance:.0e}")
+        return error
+
+
+def prepare(cases: list[Case]) -> None:
+    """Put one model's ONNX file and reference answers in the cache, unless they are there."""
+    import onnxruntime
+
+    model, path = cases[0].model, cases[0].file(".onnx")
+    cases[0].reference_file().parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        for stale in cases[0].reference_file().parent.glob(f"{model}-*.npy"):
+            stale.unlink()
+        partial = path.with_suffix(".partial")
+        partial.write_bytes(_build(cases[0]).SerializeToString())
+        partial.replace(path)
+
+    wanted = [(case, TOKENS) for case in cases]
+    if model == "minilm":
+        wanted += [(case, n) for case in cases if case.batch == 1 for n in UNSEEN_LENGTHS]
+    if missing := [(case, n) for case, n in wanted if not case.reference_file(n).exists()]:
+        options = onnxruntime.SessionOptions()
+        # The other models are being prepared on the same cores.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        for case, length in missing:
+            np.save(case.reference_file(length), session.run(None, case.feeds(length))[0])
+
+
+def _build(case: Case) -> onnx.ModelProto:
+    if case.model != "matmul":
+        from benchmarks.export import export  # PyTorch is not needed once the cache is full.
+
+        return export(case)
+    matrix = f"float[{MATMUL_SIDE}, {MATMUL_SIDE}]"
+    return onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 18]> '
+        f"product ({matrix} a, {matrix} b) => ({matrix} output) {{ output = MatMul(a, b) }}"
+    )

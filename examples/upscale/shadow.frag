@@ -1,0 +1,4 @@
+#version 330
+// The shadow pass needs depth alone.
+
+void main() {}

@@ -1,0 +1,79 @@
+"""The wheel holds the whole engine and works away from the checkout."""
+
+import configparser
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BUILD_INPUTS = ["setup.cfg", "pyproject.toml", "README.md", "LICENSE"]
+
+USE = """
+import sys
+import numpy as np, onnx.parser, webgl_engine as we
+
+assert we.__file__.startswith(sys.prefix), we.__file__
+model = onnx.parser.parse_model('''
+    <ir_version: 10, opset_import: ["": 18]>
+    square (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }''')
+session = we.InferenceSession(model, fallback="error")
+print(session.run(None, {"x": np.float32([[1, 2], [3, 4]])})[0].tolist())
+"""
+
+
+def run(*command, cwd):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """Built from a copy, by way of the source archive, so no stale build file can help it."""
+    source = tmp_path_factory.mktemp("source")
+    for name in BUILD_INPUTS:
+        shutil.copy(ROOT / name, source)
+    for name in ("webgl_engine", "shaders"):
+        shutil.copytree(ROOT / name, source / name)
+    run(sys.executable, "-m", "build", cwd=source)
+    return next(source.glob("dist/*.whl"))
+
+
+def test_setup_cfg_lists_every_package():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    folders = {path.parent.relative_to(ROOT) for path in ROOT.glob("webgl_engine/**/*.py")}
+    expected = {".".join(folder.parts) for folder in folders} | {"webgl_engine.shaders"}
+    assert set(config["options"]["packages"].split()) == expected
+
+
+@pytest.mark.slow
+def test_wheel_holds_every_source_file(wheel):
+    expected = {
+        (Path(target) / path.relative_to(ROOT / folder)).as_posix()
+        for folder, target in {
+            "webgl_engine": "webgl_engine",
+            "shaders": "webgl_engine/shaders",
+        }.items()
+        for path in (ROOT / folder).rglob("*.*")
+        if path.suffix != ".pyc"
+    }
+    names = set(zipfile.ZipFile(wheel).namelist())
+    assert "webgl_engine/py.typed" in names
+    assert any(name.endswith("LICENSE") for name in names)
+    assert {name for name in names if ".dist-info/" not in name} == expected
+
+
+@pytest.mark.slow
+def test_wheel_runs_with_only_its_declared_dependencies(wheel, tmp_path):
+    programs = tmp_path / "venv" / "bin"
+    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
+    run(programs / "pip", "install", "--no-compile", wheel, cwd=tmp_path)
+    assert run(programs / "python", "-c", USE, cwd=tmp_path) == "[[7.0, 10.0], [15.0, 22.0]]\n"
+    assert "usage" in run(programs / "webgl-engine", "--help", cwd=tmp_path).lower()
