@@ -46,7 +46,7 @@ def _fold(editor: Editor, node: Node, function: HostFunction) -> dict[str, Const
     arrays = None
     if None in shapes.values() or all(map(is_small, given)):
         limit = budget // max(dtype.itemsize for dtype in dtypes.values())
-        arrays = function(*[item and item.load() for item in inputs], max_elements=limit)
+        arrays = function(*[item.load() if item else None for item in inputs], max_elements=limit)
         if arrays is None:
             return None
     folded = {}

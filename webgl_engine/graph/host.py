@@ -23,15 +23,16 @@ _Evaluate: TypeAlias = Callable[[int, _Inputs], list[Array]]
 _NUMPY_NUMBERS = {e.number for e in ELEMENT_TYPES if e.dtype.isbuiltin == 1 and e.kind != "string"}
 
 # The operators that the reference evaluator serves, by what bounds the size of their results.
-_BROADCASTING = """
-    Acos Acosh Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Clip Cos
-    Cosh Erf Exp IsInf IsNaN Log Mod Pow Relu Round Sigmoid Sign Sin Sinh Sum Tan Tanh Xor
-""".split()
-_LIKE_FIRST_INPUT = """
-    ArgMax ArgMin Cast CastLike CumSum DequantizeLinear EyeLike Flatten QuantizeLinear ReduceL1
-    ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare ScatterElements
-    ScatterND Split Trilu
-""".split()
+_BROADCASTING = {
+    "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitShift", "BitwiseAnd", "BitwiseNot",
+    "BitwiseOr", "BitwiseXor", "Clip", "Cos", "Cosh", "Erf", "Exp", "IsInf", "IsNaN", "Log", "Mod",
+    "Pow", "Relu", "Round", "Sigmoid", "Sign", "Sin", "Sinh", "Sum", "Tan", "Tanh", "Xor",
+}  # fmt: skip
+_LIKE_FIRST_INPUT = {
+    "ArgMax", "ArgMin", "Cast", "CastLike", "CumSum", "DequantizeLinear", "EyeLike", "Flatten",
+    "QuantizeLinear", "ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd",
+    "ReduceSum", "ReduceSumSquare", "ScatterElements", "ScatterND", "Split", "Trilu",
+}  # fmt: skip
 
 
 class HostFunction(Protocol):

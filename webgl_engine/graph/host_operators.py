@@ -144,30 +144,27 @@ def _range(limit: int, start: Array, stop: Array, delta: Array, **_: Any) -> Arr
 
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    name: _elementwise(function)
-    for name, function in {
-        "Abs": np.abs,
-        "Add": np.add,
-        "And": np.logical_and,
-        "Ceil": np.ceil,
-        "Div": _divide,
-        "Equal": np.equal,
-        "Floor": np.floor,
-        "Greater": np.greater,
-        "GreaterOrEqual": np.greater_equal,
-        "Less": np.less,
-        "LessOrEqual": np.less_equal,
-        "Max": lambda *operands: reduce(np.maximum, operands),
-        "Min": lambda *operands: reduce(np.minimum, operands),
-        "Mul": np.multiply,
-        "Neg": np.negative,
-        "Not": np.logical_not,
-        "Or": np.logical_or,
-        "Reciprocal": np.reciprocal,
-        "Sqrt": np.sqrt,
-        "Sub": np.subtract,
-        "Where": np.where,
-    }.items()
+    "Abs": np.abs,
+    "Add": np.add,
+    "And": np.logical_and,
+    "Ceil": np.ceil,
+    "Div": _divide,
+    "Equal": np.equal,
+    "Floor": np.floor,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Max": lambda *operands: reduce(np.maximum, operands),
+    "Min": lambda *operands: reduce(np.minimum, operands),
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Reciprocal": np.reciprocal,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Where": np.where,
 }
 
 # These only move their data, so they also serve arrays of symbols.
@@ -183,7 +180,7 @@ MOVERS: dict[str, Callable[..., Any]] = {
 }
 
 OPERATORS: dict[str, Callable[..., Any]] = {
-    **ELEMENTWISE,
+    **{name: _elementwise(function) for name, function in ELEMENTWISE.items()},
     **MOVERS,
     "Cast": _cast,
     "ConstantOfShape": _constant_of_shape,

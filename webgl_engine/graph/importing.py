@@ -182,7 +182,7 @@ class Importer:
         grid = shape if len(indices.shape) == 2 else (prod(shape),)
 
         def positions(indices: Array) -> Array:
-            return np.ravel_multi_index(tuple(indices.reshape(-1, len(grid)).T), grid)
+            return np.asarray(np.ravel_multi_index(tuple(indices.reshape(-1, len(grid)).T), grid))
 
         def scatter(values: Array, indices: Array) -> Array:
             dense = np.full(shape, "" if values.dtype == STRING else 0, values.dtype)

@@ -45,7 +45,7 @@ def reference_function(node: Node) -> Callable[..., list[Any]]:
         feeds = dict.fromkeys(names) | dict(zip(names, values, strict=False))
         try:
             with np.errstate(all="ignore"):
-                computed = dict(zip(results, evaluator().run(None, feeds), strict=True))
+                computed = dict(zip(results, evaluator().run(None, feeds, {}), strict=True))
         except (NotImplementedError, ImportError) as error:
             raise UnsupportedError(f"{node.label} cannot run on the CPU either: {error}") from error
         except MemoryError as error:

@@ -29,7 +29,7 @@ def find_signature(op_type: str, domain: str, opset: int) -> Signature | None:
         return None
     return Signature(
         schema,
-        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        {name: attribute.type.value for name, attribute in schema.attributes.items()},
         tuple(name for name, attribute in schema.attributes.items() if attribute.required),
         tuple((i, item.name) for i, item in enumerate(schema.inputs) if item.option == _REQUIRED),
     )

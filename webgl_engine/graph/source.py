@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from webgl_engine.errors import InvalidArgumentError, LimitError, ModelError
 from webgl_engine.limits import MAX_GRAPH_DEPTH
@@ -66,7 +66,7 @@ class Source:
         if not data:
             raise ModelError(f"{self.label} is empty")
         try:
-            model = onnx.ModelProto.FromString(data)
+            model = onnx.load_model_from_string(data)
         except DecodeError as error:
             if "depth" in str(error).lower():
                 raise LimitError(

@@ -56,10 +56,12 @@ def from_proto(proto: onnx.TypeProto) -> ValueType:
 
 def to_proto(value: ValueType) -> onnx.TypeProto:
     if value.container is not None:
-        return onnx.TypeProto.FromString(value.container)
+        proto: onnx.TypeProto = onnx.TypeProto.FromString(value.container)
+        return proto
     if value.dtype is None:
         return onnx.TypeProto()
-    shape = value.shape and [dim if isinstance(dim, int | str) else None for dim in value.shape]
+    dims = [dim if isinstance(dim, int | str) else None for dim in value.shape or ()]
+    shape = None if value.shape is None else dims
     return onnx.helper.make_tensor_type_proto(element_type(value.dtype).number, shape)
 
 
