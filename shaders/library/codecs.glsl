@@ -47,9 +47,11 @@ uint encode_narrow(float value, int exponent_bits, int mantissa_bits, int specia
         : shift_right_rounded(bits - uint((127 - bias) << 23), 23 - mantissa_bits);
     if (specials == SPECIALS_IEEE) {
         uint infinite = sign_code - (1u << mantissa_bits);
-        return minus | min(code, infinite) | (is_nan(value) ? nan_payload(bits, mantissa_bits) : 0u);
+        uint payload = is_nan(value) ? nan_payload(bits, mantissa_bits) : 0u;
+        return minus | min(code, infinite) | payload;
     }
-    if (specials == SPECIALS_FNUZ) return code > all_ones ? sign_code : code == 0u ? 0u : minus | code;
+    if (specials == SPECIALS_FNUZ && code > all_ones) return sign_code;
+    if (specials == SPECIALS_FNUZ && code == 0u) return 0u;
     // Having no NaN to give, ml_dtypes gives a zero of the other sign.
     if (specials == SPECIALS_NONE && is_nan(value)) return minus ^ sign_code;
     return minus | min(code, all_ones);
@@ -94,5 +96,5 @@ float decode_float8_e8m0fnu(uint bits) {
 uint encode_float8_e8m0fnu(float value) {
     uint bits = floatBitsToUint(value);
     if (bits == 0u || bits >= 0x7F800000u) return 0xFFu;
-    return bits <= 0x00400000u ? 0u : (bits + 0x00400000u) >> 23;
+    return bits < 0x00600000u ? 0u : (bits + 0x00400000u) >> 23;
 }

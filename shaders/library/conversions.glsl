@@ -57,8 +57,8 @@ uvec2 wide_truncated(double x) {
 }
 
 ivec2 wide_saturated(bool minus, uvec2 magnitude) {
-    uvec2 lowest = uvec2(0u, SIGN_BIT);
-    return ivec2(magnitude.y < SIGN_BIT ? wide_negate_if(minus, magnitude) : minus ? lowest : ~lowest);
+    uvec2 limit = minus ? uvec2(0u, SIGN_BIT) : ~uvec2(0u, SIGN_BIT);
+    return ivec2(magnitude.y < SIGN_BIT ? wide_negate_if(minus, magnitude) : limit);
 }
 
 ivec2 to_int64(bool x) { return ivec2(int(x), 0); }

@@ -70,7 +70,8 @@ float divide(float a, float b) {
     float result = times_two_to(float(quotient), a_exponent - b_exponent - places);
 
     bool vanishes = is_zero(a) || is_inf(b), explodes = is_inf(a) || is_zero(b);
-    result = with_minus(has_minus(a) != has_minus(b), vanishes ? 0.0 : explodes ? INFINITY : result);
+    result = vanishes ? 0.0 : explodes ? INFINITY : result;
+    result = with_minus(has_minus(a) != has_minus(b), result);
     return is_nan(a) || is_nan(b) || (vanishes && explodes) ? NAN : result;
 }
 double divide(double a, double b) {
@@ -79,8 +80,11 @@ double divide(double a, double b) {
     int places = wide_is_less(top, bottom) ? 53 : 52;
     double reciprocal = 1.0lf / to_double(bottom);
     uvec2 quotient = wide_truncated(times_two_to(to_double(top) * reciprocal, places));
-    ivec2 rest = ivec2(wide_subtract(wide_shift_left(top, places), wide_multiply(quotient, bottom)));
-    quotient = wide_add(quotient, uvec2(to_int64(roundEven(to_double(rest) * reciprocal))));
+    uvec2 rest = wide_subtract(wide_shift_left(top, places), wide_multiply(quotient, bottom));
+    uvec2 correction = to_uint64(int(floor(to_double(ivec2(rest)) * reciprocal)));
+    rest = wide_subtract(rest, wide_multiply(correction, bottom));
+    bool round_up = wide_is_less_signed(ivec2(bottom), ivec2(wide_add(rest, rest)));
+    quotient = wide_add(wide_add(quotient, correction), to_uint64(round_up));
     double result = times_two_to(to_double(quotient), a_exponent - b_exponent - places);
 
     bool vanishes = is_zero(a) || is_inf(b), explodes = is_inf(a) || is_zero(b);
@@ -96,12 +100,23 @@ float sqrt_of(float x) {
     int places = 24 - (exponent & 1);
     float estimate = floor(sqrt(float(int(square)) * float(1 << places)));
     int rest = int((square << places) - uint(estimate) * uint(estimate));
-    int root = int(estimate) + int(roundEven(0.5 * float(rest) / estimate));
+    int root = int(estimate) + int(floor(0.5 * float(rest) / estimate));
+    root += int(int(square << places) - root * root > root);
     float result = times_two_to(float(root), (exponent - places) >> 1);
     return is_zero(x) ? x : has_minus(x) ? NAN : is_finite(x) ? result : x;
 }
 double sqrt_of(double x) {
-    return is_zero(x) ? x : has_minus(x) ? DOUBLE_NAN : is_finite(x) ? sqrt(x) : x;
+    int exponent;
+    uvec2 square = significand_of(x, exponent);
+    int places = 52 + (exponent & 1);
+    double estimate = sqrt(times_two_to(to_double(square), places));
+    uvec2 root = wide_truncated(estimate), scaled = wide_shift_left(square, places);
+    ivec2 rest = ivec2(wide_subtract(scaled, wide_multiply(root, root)));
+    root = wide_add(root, to_uint64(int(floor(0.5lf * to_double(rest) / estimate))));
+    rest = ivec2(wide_subtract(scaled, wide_multiply(root, root)));
+    root = wide_add(root, to_uint64(wide_is_less_signed(ivec2(root), rest)));
+    double result = times_two_to(to_double(root), (exponent - places) >> 1);
+    return is_zero(x) ? x : has_minus(x) ? DOUBLE_NAN : is_finite(x) ? result : x;
 }
 
 // C's fmod, which is exact: long division of the significands, several bits at a time.
@@ -134,9 +149,11 @@ double truncated_mod(double a, double b) {
 
 float floor_mod(float a, float b) {
     float rest = truncated_mod(a, b);
-    return with_minus(has_minus(b), is_zero(rest) || has_minus(a) == has_minus(b) ? rest : rest + b);
+    bool opposed = !is_zero(rest) && has_minus(a) != has_minus(b);
+    return with_minus(has_minus(b), opposed ? rest + b : rest);
 }
 double floor_mod(double a, double b) {
     double rest = truncated_mod(a, b);
-    return with_minus(has_minus(b), is_zero(rest) || has_minus(a) == has_minus(b) ? rest : rest + b);
+    bool opposed = !is_zero(rest) && has_minus(a) != has_minus(b);
+    return with_minus(has_minus(b), opposed ? rest + b : rest);
 }
