@@ -17,16 +17,17 @@ ELEMENTWISE = {
     *("Relu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "LeakyRelu", "Gelu", "Sum", "Max"),
     *("Cast", "Where", "Equal", "Greater", "GreaterOrEqual", "Less", "Not", "And", "IsNaN"),
 }
+GENERATOR = np.random.default_rng(0)
 
 
 class Shaders:
-    """Claims a shader for every operator but those named."""
+    """Claims a shader for every operator but those named, and those the interpreter lacks."""
 
     def __init__(self, *missing):
         self.missing = missing
 
     def has_shader(self, node, graph):
-        return node.op_type not in self.missing
+        return node.op_type not in ("Scan", "SequenceMap", "FlexAttention", *self.missing)
 
     def is_elementwise(self, node, graph):
         return node.op_type in ELEMENTWISE
@@ -55,6 +56,18 @@ def attention(q, k, v, mask, *factors, scale, zero_masked_rows):
     return (np.nan_to_num(weights) if zero_masked_rows else weights) @ v
 
 
+def run_loop(body, trips, condition, *carried, values):
+    scanned = []
+    while (trips is None or len(scanned) < trips) and (condition is None or condition):
+        arguments = [np.array(len(scanned)), np.array(True), *carried]
+        condition, *results = interpret(
+            body, values | dict(zip(body.inputs, arguments, strict=True))
+        )
+        carried = results[: len(carried)]
+        scanned.append(results[len(carried) :])
+    return [*carried, *map(np.stack, zip(*scanned, strict=True))]
+
+
 def run_node(node, inputs, values):
     if node.domain == FUSED_DOMAIN and node.op_type == "Attention":
         return [attention(*inputs, **node.attributes)]
@@ -62,6 +75,8 @@ def run_node(node, inputs, values):
         return [run_chain(node.attributes["chain"], inputs)]
     if node.op_type == "If":
         return interpret(node.attributes["then_branch" if inputs[0] else "else_branch"], values)
+    if node.op_type == "Loop":
+        return run_loop(node.attributes["body"], *inputs, values=values)
     captures = [values[name] for graph in node.subgraphs() for name in graph.captures()]
     outputs = reference_function(node)(*inputs, *captures)
     if node.epilogue:
@@ -106,8 +121,7 @@ def parse(text, opset=18, **weights):
 
 
 def normal(*shape):
-    normal.generator = getattr(normal, "generator", None) or np.random.default_rng(0)
-    return normal.generator.standard_normal(shape, dtype=np.float32)
+    return GENERATOR.standard_normal(shape, dtype=np.float32)
 
 
 def run_onnxruntime(model, feeds):

@@ -1,6 +1,4 @@
-"""Removing nodes that give back their input, and merging transposes."""
-
-from dataclasses import replace
+"""Removing nodes that give back their input."""
 
 from webgl_engine.graph.editor import Editor, either_order, forward
 from webgl_engine.graph.ir import Node
@@ -14,17 +12,6 @@ _PLAIN_TYPES = INTEGERS | {BOOL, FLOAT32, FLOAT64}
 def drop_no_op(editor: Editor, node: Node) -> list[Node] | None:
     source = _unchanged_input(editor, node)
     return forward(node, source) if source and editor.matches(node, node.op_type) else None
-
-
-def merge_transposes(editor: Editor, node: Node) -> list[Node] | None:
-    first = editor.matches(node, "Transpose") and editor.producer(node.inputs[0], "Transpose")
-    if not first:
-        return None
-    inner, outer = first.attributes.get("perm"), node.attributes.get("perm")
-    if not inner or not outer or not sorted(inner) == sorted(outer) == list(range(len(outer))):
-        return None
-    perm = tuple(inner[axis] for axis in outer)
-    return [replace(node, inputs=list(first.inputs), attributes={"perm": perm})]
 
 
 def _unchanged_input(editor: Editor, node: Node) -> str | None:

@@ -13,7 +13,7 @@ from webgl_engine.graph.ir import Constant, Graph, Node
 from webgl_engine.graph.names import Names, rename_reads
 from webgl_engine.graph.pruning import remove_identities, remove_unused
 from webgl_engine.graph.value_types import ValueType, record_type
-from webgl_engine.tensors.dtypes import Array, DType
+from webgl_engine.tensors.dtypes import Array, DType, kind_of
 
 
 class Support(Protocol):
@@ -108,6 +108,8 @@ class Editor:
         """The value of a one-element constant that broadcasting cannot raise past `max_rank`."""
         constant = self.constants.get(name)
         if constant is None or prod(constant.shape) != 1 or len(constant.shape) > max_rank:
+            return None
+        if kind_of(constant.dtype) in ("string", "complex"):
             return None
         return float(constant.load().item())
 

@@ -143,7 +143,7 @@ class Importer:
                     "for which the model imports no opset"
                 )
             node.opset = scope.opsets[node.domain]
-            check_node(node, {name: attribute.type for name, attribute in attributes.items()})
+            check_node(node, attributes)
             if node.op_type == "Constant" and not node.domain:
                 graph.constants[names[0]] = self._literal(node, attributes)
                 continue

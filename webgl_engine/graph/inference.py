@@ -12,6 +12,7 @@ from webgl_engine.graph.attributes import array_key, operator_key
 from webgl_engine.graph.exporting import node_proto
 from webgl_engine.graph.ir import Constant, Graph, Node
 from webgl_engine.graph.schemas import signature_of
+from webgl_engine.graph.trusted_shapes import trusted_dims
 from webgl_engine.graph.value_types import ValueType, from_proto, record_type, to_proto, type_of
 from webgl_engine.limits import MAX_RANK
 from webgl_engine.tensors.dtypes import BOOL, INT32, INT64, Array
@@ -23,10 +24,6 @@ _INFERENCE_ERRORS = (
     ValueError,
     IndexError,
 )
-
-# Shapes get folded into constants, so sizes on which onnx and runtimes may disagree (through
-# rounding, or the last window of a pool) are forgotten. This is how many leading axes are sure.
-_SURE_AXES = {"ConvTranspose": 2, "MaxUnpool": 2, "Resize": 0, "Upsample": 0, "STFT": 1, "DFT": 0}
 
 
 class Inference:
@@ -137,14 +134,7 @@ def _infer(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) ->
         except _INFERENCE_ERRORS:
             return _types_by_constraint(node, inputs)
         return [value._replace(shape=None) for value in outputs]
-    inexact = node.attributes.get("ceil_mode") or node.attributes.get("auto_pad", "")[:4] == "SAME"
-    sure = 2 if inexact else _SURE_AXES.get(node.op_type)
-    if sure is None:
-        return outputs
-    return [
-        v._replace(shape=v.shape and (*v.shape[:sure], *[None] * len(v.shape[sure:])))
-        for v in outputs
-    ]
+    return [v._replace(shape=v.shape and trusted_dims(node, inputs, v.shape)) for v in outputs]
 
 
 def _ask_onnx(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) -> list[ValueType]:

@@ -1,7 +1,9 @@
 """Merging the MatMuls that project one input, such as attention's Q, K and V, into a wider one."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +44,11 @@ def merge_projections(editor: Editor) -> None:
             if not any(n and editor.support.is_elementwise(n, graph) for n in followers):
                 siblings[node.inputs[0], depth, bool(found.bias)].append(found)
 
+    # Layers that share their weights share the joined ones too.
+    joined = cache(partial(_join, editor))
     replacements: dict[Node, list[Node]] = {}
     for group in siblings.values():
-        if len(group) > 1 and (merged := _merge(editor, group)):
+        if len(group) > 1 and (merged := _merge(editor, group, joined)):
             replacements |= {node: [] for item in group for node in (item.product, item.last)}
             replacements[group[0].product] = merged
     graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
@@ -58,7 +62,9 @@ def _projection(editor: Editor, node: Node, width: int, readers: list[Node | Non
     return _Projection(node, node, "", width)
 
 
-def _merge(editor: Editor, group: list[_Projection]) -> list[Node] | None:
+def _merge(
+    editor: Editor, group: list[_Projection], joined: Callable[[tuple[str, ...]], str]
+) -> list[Node] | None:
     first = group[0]
     hint = f"{first.product.outputs[0]}/merged"
     widths = [item.width for item in group]
@@ -66,20 +72,21 @@ def _merge(editor: Editor, group: list[_Projection]) -> list[Node] | None:
     narrow = editor.graph.shapes.get(first.product.outputs[0])
     shape = (*narrow[:-1], sum(widths)) if narrow else None
 
-    def joined(names: list[str]) -> str:
-        parts = [editor.constants[name] for name in names]
-        size = (*parts[0].shape[:-1], sum(widths))
-        constant = derived(lambda *arrays: np.concatenate(arrays, -1), parts, dtype, size)
-        return editor.new_constant(f"{names[0]}/merged", constant)
-
     wide = editor.new_value(hint, dtype, shape)
-    weights = joined([item.product.inputs[1] for item in group])
+    weights = joined(tuple(item.product.inputs[1] for item in group))
     nodes = [replace(first.product, inputs=[first.product.inputs[0], weights], outputs=[wide])]
     if first.bias:
-        inputs = [wide, joined([item.bias for item in group])]
+        inputs = [wide, joined(tuple(item.bias for item in group))]
         wide = editor.new_value(hint, dtype, shape)
         nodes.append(replace(first.last, inputs=inputs, outputs=[wide]))
     sizes = editor.new_constant(f"{hint}/sizes", held(np.array(widths, INT64)))
     outputs = [item.last.outputs[0] for item in group]
     split = Node("Split", [wide, sizes], outputs, {"axis": -1}, opset=_SPLIT_OPSET)
     return [*nodes, split] if editor.has_shader(split) else None
+
+
+def _join(editor: Editor, names: tuple[str, ...]) -> str:
+    parts = [editor.constants[name] for name in names]
+    shape = (*parts[0].shape[:-1], sum(part.shape[-1] for part in parts))
+    constant = derived(lambda *arrays: np.concatenate(arrays, -1), parts, parts[0].dtype, shape)
+    return editor.new_constant(f"{names[0]}/merged", constant)

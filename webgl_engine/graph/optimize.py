@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from webgl_engine.graph.drop_no_ops import drop_no_op, merge_transposes
+from webgl_engine.graph.drop_no_ops import drop_no_op
 from webgl_engine.graph.editor import Editor, Rule, Support
 from webgl_engine.graph.expand_functions import expand_function
 from webgl_engine.graph.fold_constants import fold_constants
@@ -13,6 +13,7 @@ from webgl_engine.graph.fuse_normalization import FuseNormalization
 from webgl_engine.graph.ir import Graph
 from webgl_engine.graph.merge_duplicates import MergeDuplicates
 from webgl_engine.graph.merge_projections import merge_projections
+from webgl_engine.graph.merge_views import delay_expand, merge_transposes, merge_unsqueezes
 from webgl_engine.graph.pruning import remove_unused
 from webgl_engine.graph.simplify_shapes import ShapeRules
 from webgl_engine.graph.symbolic_shapes import SymbolicShapes
@@ -28,8 +29,8 @@ def optimize(graph: Graph, support: Support, *, fuse: bool = True) -> None:
 def _optimize(editor: Editor, fuse: bool) -> None:
     _simplify(editor, fuse)
     for node in editor.graph.nodes:
-        # The CPU fallback runs any other node whole, and knows no fused operators.
-        if node.op_type in ("If", "Loop", "Scan") or (node.subgraphs() and editor.has_shader(node)):
+        # The CPU fallback runs a node whole, and knows no fused operators.
+        if node.subgraphs() and editor.has_shader(node):
             for subgraph in node.subgraphs():
                 _optimize(Editor(subgraph, editor.support, editor), fuse)
     if fuse:
@@ -44,9 +45,11 @@ def _simplify(editor: Editor, fuse: bool) -> None:
     """These rules feed one another, so they share a sweep."""
     shapes = SymbolicShapes(editor)
     sizes = ShapeRules(shapes)
-    rules: list[Rule] = [
-        shapes.observe,
-        sizes.fold_known_sizes,
+    rules: list[Rule] = [shapes.observe, sizes.fold_known_sizes]
+    if fuse:
+        # Before folding, or each layer that shares a weight would get a transposed copy of its own.
+        rules.append(MergeDuplicates())
+    rules += [
         fold_constants,
         partial(expand_function, simplify=partial(_simplify_nested, fuse=fuse)),
     ]
@@ -54,11 +57,12 @@ def _simplify(editor: Editor, fuse: bool) -> None:
         rules += [
             drop_no_op,
             merge_transposes,
+            merge_unsqueezes,
+            delay_expand,
             sizes.drop_same_shape,
             sizes.unwrap_transpose,
             sizes.fix_reshape_target,
             sizes.reuse_sizes,
-            MergeDuplicates(),
         ]
     editor.sweep(*rules)
 

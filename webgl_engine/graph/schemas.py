@@ -1,5 +1,6 @@
 """Looking operators up in ONNX's schemas, and checking nodes against them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from webgl_engine.errors import ModelError
 from webgl_engine.graph.ir import Node
 
 _REQUIRED = onnx.defs.OpSchema.FormalParameterOption.Single
+_ELEMENT_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,8 @@ def signature_of(node: Node) -> Signature:
     return signature
 
 
-def check_node(node: Node, attribute_types: dict[str, int]) -> None:
-    """Refuse a node whose operands or attributes, of the given ONNX types, break its schema."""
+def check_node(node: Node, attributes: Mapping[str, onnx.AttributeProto]) -> None:
+    """Refuse a node whose operands or attributes break its schema."""
     signature = signature_of(node)
     schema = signature.schema
     for what, count, least, most in (
@@ -72,10 +74,10 @@ def check_node(node: Node, attribute_types: dict[str, int]) -> None:
         if not node.inputs[index]:
             raise ModelError(f"{node.label} lacks its required input {name!r}")
     for name in signature.required_attributes:
-        if name not in attribute_types:
+        if name not in attributes:
             raise ModelError(f"{node.label} lacks its required attribute {name!r}")
-    for name, given in attribute_types.items():
-        expected = signature.attribute_types.get(name)
+    for name, attribute in attributes.items():
+        given, expected = attribute.type, signature.attribute_types.get(name)
         if expected is None:
             raise ModelError(f"{node.label} has the unknown attribute {name!r}")
         if given != expected:
@@ -83,3 +85,8 @@ def check_node(node: Node, attribute_types: dict[str, int]) -> None:
             raise ModelError(
                 f"attribute {name!r} of {node.label} is {spell(given)}, not {spell(expected)}"
             )
+        if (
+            name in _ELEMENT_TYPE_ATTRIBUTES
+            and attribute.i not in onnx.TensorProto.DataType.values()
+        ):
+            raise ModelError(f"{node.label} asks for the unknown element type {attribute.i}")

@@ -49,8 +49,8 @@ class ShapeRules:
         """A target that repeats sizes of the input is a constant with zeros in their places."""
         if not editor.matches(node, "Reshape") or node.inputs[1] in editor.constants:
             return None
-        source, target = self._shapes.dims(node.inputs[0]), self._shapes.contents(node.inputs[1])
-        if source is None or target is None or target.ndim != 1:
+        source, target = self._shapes.dims(node.inputs[0]), self._shapes.vector(node.inputs[1])
+        if source is None or target is None:
             return None
         fixed = []
         for axis, size in enumerate(target):
@@ -75,11 +75,17 @@ class ShapeRules:
         if not swap or not merge or swap.attributes.get("perm") != (0, 2, 1):
             return None
         source = self._shapes.dims(merge.inputs[0])
-        if source is None or len(source) < 3:
+        if source is None or len(source) < 4:
             return None
-        merged, parted = self._shapes.dims(merge.outputs[0]), self._shapes.dims(node.outputs[0])
         *batch, rows, columns = source
+        # Reshape reads a size of 0 as "copy the input's", which is harmless only in `rows` and
+        # the batch: there the original fails or gives an empty tensor too.
+        if not (isinstance(columns, int) and columns) or 0 in batch:
+            return None
+        merged, parted = self._shapes.vector(merge.inputs[1]), self._shapes.vector(node.inputs[1])
         if merged is None or merged[1:] != (rows, columns) or parted != (*batch, columns, rows):
+            return None
+        if merged[0] != -1 and not all(isinstance(size, int) and size for size in source):
             return None
         perm = (*range(len(batch)), len(batch) + 1, len(batch))
         return [

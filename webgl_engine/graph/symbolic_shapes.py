@@ -81,7 +81,7 @@ class SymbolicShapes:
             record_type(graph, node.outputs[0], ValueType(shape=contents.shape))
             self._dims[node.outputs[0]] = contents.shape
 
-    def _vector(self, name: str) -> Dims | None:
+    def vector(self, name: str) -> Dims | None:
         contents = self.contents(name)
         return None if contents is None or contents.ndim != 1 else tuple(contents)
 
@@ -95,11 +95,11 @@ class SymbolicShapes:
             case "MatMul" if len(known) == 2 and min(map(len, known)) >= 2:
                 a, b = known
                 return *_broadcast([a[:-2], b[:-2]]), a[-2], b[-1]
-            case "Reshape" if (target := self._vector(node.inputs[1])) is not None:
+            case "Reshape" if (target := self.vector(node.inputs[1])) is not None:
                 return _reshaped(shapes[0], target, node.attributes.get("allowzero", 0))
-            case "Expand" if (target := self._vector(node.inputs[1])) is not None:
+            case "Expand" if (target := self.vector(node.inputs[1])) is not None:
                 return None if shapes[0] is None else _broadcast([shapes[0], _sizes(target)])
-            case "ConstantOfShape" if (target := self._vector(node.inputs[0])) is not None:
+            case "ConstantOfShape" if (target := self.vector(node.inputs[0])) is not None:
                 return _sizes(target)
             case "Range":
                 operands = [self.contents(name) for name in node.inputs]
