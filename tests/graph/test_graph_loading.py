@@ -232,10 +232,12 @@ def test_functions_that_never_finish_inlining():
     [
         ("Attention<q_num_heads = 2, kv_num_heads = 2>(x, x, x)", (None, None, None)),
         ("MaxPool<kernel_shape = [2], strides = [3], ceil_mode = 1>(z)", (1, 2, None)),
+        ("Slice(z, back, end, back, back)", (None, None, None)),
     ],
 )
 def test_sizes_that_onnx_may_get_wrong_stay_unknown(call, sure):
-    model = parse(f"g (float[B, S, D] x, float[1, 2, 6] z) => (y) {{ y = {call} }}", opset=23)
+    text = f"g (float[B, S, D] x, float[1, 2, 6] z) => (y) {{ y = {call} }}"
+    model = parse(text, opset=23, back=[-1], end=[2**63 - 1])
     assert load_model(model).graph.shapes["y"] == sure
 
 

@@ -134,7 +134,9 @@ def _infer(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) ->
         except _INFERENCE_ERRORS:
             return _types_by_constraint(node, inputs)
         return [value._replace(shape=None) for value in outputs]
-    return [v._replace(shape=v.shape and trusted_dims(node, inputs, v.shape)) for v in outputs]
+    return [
+        v._replace(shape=v.shape and trusted_dims(node, inputs, data, v.shape)) for v in outputs
+    ]
 
 
 def _ask_onnx(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) -> list[ValueType]:

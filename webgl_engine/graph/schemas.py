@@ -31,7 +31,7 @@ def find_signature(op_type: str, domain: str, opset: int) -> Signature | None:
         return None
     return Signature(
         schema,
-        {name: attribute.type.value for name, attribute in schema.attributes.items()},
+        {name: item.type.value for name, item in schema.attributes.items()},  # type: ignore[attr-defined]
         tuple(name for name, attribute in schema.attributes.items() if attribute.required),
         tuple((i, item.name) for i, item in enumerate(schema.inputs) if item.option == _REQUIRED),
     )

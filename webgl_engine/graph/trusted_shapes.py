@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from webgl_engine.graph.ir import Node
 from webgl_engine.graph.value_types import Dims, ValueType
+from webgl_engine.tensors.dtypes import Array
 
 # onnx and runtimes may round these operators' sizes differently. So many leading axes are sure.
 _SURE_AXES = {"ConvTranspose": 2, "MaxUnpool": 2, "Resize": 0, "Upsample": 0, "STFT": 1, "DFT": 0}
@@ -23,11 +24,19 @@ _COPE_WITH_UNKNOWNS = {
 }  # fmt: skip
 
 
-def trusted_dims(node: Node, inputs: Sequence[ValueType], inferred: Dims) -> Dims:
-    """The inferred shape of an output, with None for each size that is in doubt."""
+def trusted_dims(
+    node: Node, inputs: Sequence[ValueType], data: Sequence[Array | None], inferred: Dims
+) -> Dims:
+    """The inferred shape of an output, with None for each size that is in doubt.
+
+    `data` holds the values of the inputs that are short integer constants.
+    """
     sure = _SURE_AXES.get(node.op_type, len(inferred))
     if node.attributes.get("ceil_mode") or node.attributes.get("auto_pad", "").startswith("SAME"):
         sure = 2
+    # Runtimes read the largest end as "open" when going backwards too; onnx does not.
+    if node.op_type == "Slice" and any(s is not None and (s < 0).any() for s in data[4:]):
+        sure = 0
     if node.op_type not in _COPE_WITH_UNKNOWNS:
         shapes = [value.shape for value in inputs if value.known]
         fixed = all(s is not None and all(isinstance(dim, int) for dim in s) for s in shapes)
