@@ -38,7 +38,9 @@ void main() {
 }"""
 
 
-@pytest.fixture(scope="module", params=["fragment", "compute"])
+@pytest.fixture(
+    scope="module", params=["fragment", pytest.param("compute", marks=pytest.mark.slow)]
+)
 def run_words(request):
     """Runs `uvec2 apply(uvec4)` over a (rows, WIDTH, 4) array. The only code that touches GL."""
     compute = request.param == "compute"

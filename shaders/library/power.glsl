@@ -96,7 +96,8 @@ float power(float x, float y) {
     }
     if (is_zero(y) || (!is_nan(x) && x == 1.0)) return 1.0;
     bool imaginary = has_minus(x) && !is_zero(x) && is_finite(x) && !whole;
-    return is_nan(x) || is_nan(y) || imaginary ? NAN : with_minus(has_minus(x) && odd, result);
+    if (is_nan(x) || is_nan(y) || imaginary) return NAN;
+    return with_minus(has_minus(x) && odd, result);
 }
 double power(double x, double y) {
     double a = abs(x), bounded = clamp(y, -1e30lf, 1e30lf);
@@ -112,5 +113,6 @@ double power(double x, double y) {
     }
     if (is_zero(y) || (!is_nan(x) && x == 1.0lf)) return 1.0lf;
     bool imaginary = has_minus(x) && !is_zero(x) && is_finite(x) && !whole;
-    return is_nan(x) || is_nan(y) || imaginary ? DOUBLE_NAN : with_minus(has_minus(x) && odd, result);
+    if (is_nan(x) || is_nan(y) || imaginary) return DOUBLE_NAN;
+    return with_minus(has_minus(x) && odd, result);
 }
