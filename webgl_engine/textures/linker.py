@@ -2,11 +2,13 @@
 
 import functools
 import re
+import string
 from dataclasses import dataclass
 from importlib import resources
 
 # A definition uses only those before it, so any selection compiles in this order.
 _FILES = (
+    "layouts",
     "words",
     "float_bits",
     "conversions",
@@ -22,7 +24,7 @@ _FILES = (
 )
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_WORD = re.compile(r"\w+")
+_PUNCTUATION_TO_SPACE = str.maketrans(dict.fromkeys(string.punctuation.replace("_", ""), " "))
 # In the library, only the first line of a definition starts with a word in the first column.
 _DEFINITION_START = re.compile(r"^(?=\w|#define)", re.MULTILINE)
 _DEFINED_NAME = re.compile(r"(?:#define|(?:const )?\w+) (\w+)")
@@ -46,9 +48,13 @@ def link(source: str) -> str:
     source defines is the source's own.
     """
     code = _COMMENT.sub(" ", source)
-    named = _names().intersection(_WORD.findall(code))
+    named = _names() & _words(code)
     own = frozenset(name for name in named if _defines(code, name))
     return _select(named - own, own, "double" in code)
+
+
+def _words(code: str) -> frozenset[str]:
+    return frozenset(code.translate(_PUNCTUATION_TO_SPACE).split())
 
 
 def _defines(code: str, name: str) -> bool:
@@ -90,7 +96,7 @@ def _library() -> tuple[_Definition, ...]:
     folder = resources.files("webgl_engine.shaders") / "library"
     code = "".join((folder / f"{name}.glsl").read_text(encoding="utf-8") for name in _FILES)
     return tuple(
-        _Definition(name[1], text.rstrip() + "\n", frozenset(_WORD.findall(text)))
+        _Definition(name[1], text.rstrip() + "\n", _words(text))
         for text in _DEFINITION_START.split(_COMMENT.sub("", code))
         if (name := _DEFINED_NAME.match(text))
     )
