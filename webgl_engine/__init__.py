@@ -1,1 +1,25 @@
 """Run ONNX models on any GPU that has an OpenGL driver."""
+
+from webgl_engine.errors import EngineError
+from webgl_engine.gl.device import Device
+from webgl_engine.runtime.session import InferenceSession
+from webgl_engine.tensors.desc import TensorDesc
+from webgl_engine.textures.handler import InferenceHandler, TextureData
+from webgl_engine.textures.layouts import Layout
+from webgl_engine.textures.manager import TensorManager
+from webgl_engine.textures.program import Access, Program
+from webgl_engine.textures.tensor import Tensor
+
+__all__ = [
+    "Access",
+    "Device",
+    "EngineError",
+    "InferenceHandler",
+    "InferenceSession",
+    "Layout",
+    "Program",
+    "Tensor",
+    "TensorDesc",
+    "TensorManager",
+    "TextureData",
+]

@@ -27,3 +27,9 @@ int index_in_2x2_layout(int position, int rows, int columns) {
     int column = 2 * (block - line * block_columns) + (position & 1);
     return row < rows && column < columns ? (matrix * rows + row) * columns + column : -1;
 }
+
+// A float32 value as a half-float texture keeps it. A huge finite one stays finite, so that a
+// softmax over a row masked with -3e38 gives no NaN.
+float saturated_half(float value) {
+    return is_finite(value) ? decode_float16(encode_float16(clamp(value, -65504.0, 65504.0))) : value;
+}

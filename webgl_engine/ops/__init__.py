@@ -1,1 +1,7 @@
-"""One function per ONNX operator, one family per file."""
+"""One function per ONNX operator, one family per file. Importing the package registers them."""
+
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -8,7 +8,6 @@ from importlib import resources
 
 # A definition uses only those before it, so any selection compiles in this order.
 _FILES = (
-    "layouts",
     "words",
     "float_bits",
     "conversions",
@@ -21,6 +20,8 @@ _FILES = (
     "trigonometry_double",
     "codecs",
     "random",
+    "layouts",
+    "scales",
 )
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)

@@ -1,0 +1,23 @@
+{# An `Expression` as the function `chain`, and calls of it on the inputs operand0, operand1, ... #}
+
+{% macro function(expression) %}
+{{ expression.result_type }} chain(
+  {%- for type in expression.parameter_types %}{{ type }} value{{ loop.index0 }}{{ "" if loop.last else ", " }}{% endfor -%}
+) {
+  {% for statement in expression.statements %}
+    {{ statement }}
+  {% endfor %}
+}
+{% endmacro %}
+
+{# Statements that return the chain's results for one quad. Operands below `first` exist already. #}
+{% macro of_quad(expression, inputs, result_type, first=0) %}
+  {% set count = expression.parameter_types | length %}
+  {% for i in range(first, count) %}
+    {{ inputs["operand%d" % i].type4 }} operand{{ i }} = get4_operand{{ i }}(row, quad);
+  {% endfor %}
+    return {{ result_type }}(
+  {% for lane in range(4) %}
+        chain({% for i in range(count) %}operand{{ i }}[{{ lane }}]{{ "" if loop.last else ", " }}{% endfor %}){{ ");" if loop.last else "," }}
+  {% endfor %}
+{% endmacro %}

@@ -1,0 +1,109 @@
+{# Wraps a shader's `compute` function in uniforms, accessors and the stage's `main`. #}
+{% from "stage/accessors" import encode, listed, reader, texel_at %}
+{% set texel_type = "vec4" if output.native else "uvec4" %}
+{% set word = namespace(next=0) %}
+{% macro load(uniform, target) %}
+  {% set bits = "uniform_words[%d].%s" % (word.next // 4, "xyzw"[word.next % 4]) %}
+  {% set word.next = word.next + 1 %}
+    {{ target }} = {{ "intBitsToFloat(%s)" % bits if uniform.is_float else bits }};
+{% endmacro %}
+// All uniforms travel in one array, so that a dispatch sets them with one call.
+{% set loads %}
+  {% for uniform in uniforms %}
+    {% if uniform.length is none %}{{ load(uniform, uniform.name) }}{% endif %}
+    {% for i in range(uniform.length or 0) %}{{ load(uniform, "%s[%d]" % (uniform.name, i)) }}{% endfor %}
+  {% endfor %}
+{% endset %}
+uniform ivec4 uniform_words[{{ (word.next + 3) // 4 }}];
+{% for uniform in uniforms %}
+{{ "float" if uniform.is_float else "int" }} {{ uniform.name }}{{ "" if uniform.length is none else "[%d]" % ([uniform.length, 1] | max) }};
+{% endfor %}
+void load_uniforms() {
+{{ loads }}}
+
+{% for input in inputs.values() %}{{ reader(input) }}{% endfor %}
+
+{% if entry == "coordinates" %}
+const int RANK = {{ output.rank }};
+{% endif %}
+{% if compute_stage %}
+layout(binding = 0, {{ output.format.image_qualifier }}) restrict writeonly uniform {{ "" if output.native else "u" }}image2D output_image;
+void store_texel(int texel, {{ texel_type }} stored) {
+    imageStore(output_image, {{ texel_at(output, "texel") }}, stored);
+}
+{% else %}
+out {{ texel_type }} output_texel;
+void store_texel(int texel, {{ texel_type }} stored) { output_texel = stored; }
+{% endif %}
+{% if entry in ("quad", "work_group") %}
+void store(int texel, {{ T4 }} values) {
+    store_texel(texel, {{ texel_type }}({{ listed(encode(output, "values[#]"), 4) }}));
+}
+{% endif %}
+
+{{ body }}
+
+{% if entry == "quad" %}
+void write_texel(int texel) {
+  {% if output.packing == "none" %}
+    store(texel, compute(0, texel));
+  {% else %}
+    int quads = (output_packing[0] + 3) >> 2, row = texel / quads;
+    store(texel, compute(row, texel - row * quads));
+  {% endif %}
+}
+{% elif entry != "work_group" %}
+{{ T }} compute_at_index(int index) {
+  {% if entry == "coordinates" %}
+    int at[RANK];
+    {% for axis in range(output.rank - 1, 0, -1) %}
+    at[{{ axis }}] = index % output_shape[{{ axis }}];
+    index /= output_shape[{{ axis }}];
+    {% endfor %}
+    at[0] = index;
+    return compute(at);
+  {% else %}
+    return compute(index);
+  {% endif %}
+}
+
+void write_texel(int texel) {
+    {{ texel_type }} stored = {{ texel_type }}(0);
+    for (int lane = 0; lane < {{ output.lanes }}; lane++) {
+        int index = texel * {{ output.lanes }} + lane;
+  {% if output.packing != "none" %}
+        index = index_in_{{ output.packing }}_layout(index, output_packing[0], output_packing[1]);
+  {% endif %}
+        if (index >= 0 && index < output_size) {
+            {{ T }} value = compute_at_index(index);
+  {% if output.bits == 64 %}
+            if (lane == 0) stored.xy = {{ encode(output, "value") }};
+            else stored.zw = {{ encode(output, "value") }};
+  {% else %}
+            stored[lane] = {{ encode(output, "value") }};
+  {% endif %}
+        }
+    }
+    store_texel(texel, stored);
+}
+{% endif %}
+
+{% if entry == "work_group" %}
+void main() {
+    load_uniforms();
+    compute(first_work_group + int(gl_WorkGroupID.x));
+}
+{% else %}
+  {% if compute_stage %}
+layout(local_size_x = {{ invocations }}) in;
+  {% endif %}
+void main() {
+    load_uniforms();
+  {% if compute_stage %}
+    int texel = first_work_group * {{ invocations }} + int(gl_GlobalInvocationID.x);
+  {% else %}
+    int texel = int(gl_FragCoord.y) * {{ output.width }} + int(gl_FragCoord.x);
+  {% endif %}
+    if (texel < output_texels) write_texel(texel);
+}
+{% endif %}

@@ -1,0 +1,22 @@
+import pytest
+
+import webgl_engine as we
+
+MODES = {
+    "compute": {"stage": "compute"},
+    "fragment": {"stage": "fragment"},
+    "limited": {"stage": "fragment", "float_readback": False, "max_texture_size": 1024},
+}
+
+
+@pytest.fixture(scope="session", params=MODES)
+def device(request):
+    """A real device, in each of the three modes."""
+    with we.Device(**MODES[request.param]) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def compute_device():
+    with we.Device(stage="compute") as opened:
+        yield opened

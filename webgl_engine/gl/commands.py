@@ -1,0 +1,151 @@
+"""A flat list of OpenGL calls that can be issued again and again, on other textures each time."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from webgl_engine.gl import api
+from webgl_engine.gl.driver import Driver
+from webgl_engine.gl.programs import CompiledProgram
+
+_TEXTURE_FETCH_AND_IMAGE_BARRIER = 0x0008 | 0x0020
+# Also texture updates and framebuffer reads: whatever may follow the list.
+_FINAL_BARRIER = _TEXTURE_FETCH_AND_IMAGE_BARRIER | 0x0100 | 0x0400
+_TIMESTAMP, _QUERY_RESULT = 0x8E28, 0x8866
+# Drivers hold commands back until they are flushed. Early flushes start the GPU on the first
+# dispatches while Python still issues the later ones.
+_FLUSH_AFTER = frozenset({1, 4, 10, 20, 36, 64, 128, 256, 512})
+
+Call = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+class Launch(NamedTuple):
+    """One dispatch or draw, apart from its textures.
+
+    `extent` is the number of work groups, or the viewport of a draw.
+    """
+
+    program: CompiledProgram
+    uniform_words: bytes
+    extent: tuple[int, ...]
+
+
+class Command(NamedTuple):
+    """A launch on textures given by their positions in the list that `CommandList.run` takes."""
+
+    launch: Launch
+    reads: Sequence[int]
+    writes: Sequence[int]
+
+
+class CommandList:
+    def __init__(self, driver: Driver, commands: Sequence[Command]) -> None:
+        self._driver = driver
+        self._commands = commands
+        # The calls point into `_names`, so rebinding every texture is one array assignment.
+        positions = [p for command in commands for p in (*command.reads, *command.writes)]
+        self._positions = np.array(positions, np.intp)
+        self._table = (ctypes.c_uint * len(positions))()
+        self._names = np.frombuffer(self._table, np.uint32)
+        self._calls: list[Call] = []
+        self._ends: list[int] = []
+        self._encode()
+
+    def run(self, texture_names: Sequence[int]) -> None:
+        self._bind(texture_names)
+        for function, arguments in self._calls:
+            function(*arguments)
+        self._finish()
+
+    def run_timed(self, texture_names: Sequence[int]) -> list[float]:
+        """Run, and return the seconds that the GPU spent on each command."""
+        gl = self._driver.gl
+        self._bind(texture_names)
+        queries = [gl.generate("Queries") for _ in range(len(self._ends) + 1)]
+        gl.QueryCounter(queries[0], _TIMESTAMP)
+        for query, start, end in zip(queries[1:], [0, *self._ends], self._ends, strict=False):
+            for function, arguments in self._calls[start:end]:
+                function(*arguments)
+            if self._driver.is_software:
+                # Its timestamps do not wait for draws.
+                self._driver.blocking.Finish()
+            gl.QueryCounter(query, _TIMESTAMP)
+        for function, arguments in self._calls[self._ends[-1] if self._ends else 0 :]:
+            function(*arguments)
+        times, nanoseconds = [], ctypes.c_uint64()
+        for query in queries:
+            self._driver.blocking.GetQueryObjectui64v(
+                query, _QUERY_RESULT, ctypes.byref(nanoseconds)
+            )
+            times.append(nanoseconds.value)
+            gl.delete("Queries", query)
+        self._finish()
+        return [float(elapsed) * 1e-9 for elapsed in np.diff(times)]
+
+    def _bind(self, texture_names: Sequence[int]) -> None:
+        np.take(np.array(texture_names, np.uint32), self._positions, out=self._names)
+
+    def _finish(self) -> None:
+        self._driver.stats.dispatches += len(self._commands)
+        self._driver.gl.check("running shaders")
+
+    def _encode(self) -> None:
+        gl, calls = self._driver.gl, self._calls
+        # A software renderer does the work inside the call.
+        launcher = self._driver.blocking if self._driver.is_software else gl
+        read: set[int] = set()
+        written: set[int] = set()
+        cursor, bound = 0, None
+        for count, ((program, words, extent), reads, writes) in enumerate(self._commands, 1):
+            location = program.finish()
+            if program.is_compute:
+                independent = written.isdisjoint(reads) and written.isdisjoint(writes)
+                if not (independent and read.isdisjoint(writes)):
+                    calls.append((gl.MemoryBarrier, (_TEXTURE_FETCH_AND_IMAGE_BARRIER,)))
+                    read.clear()
+                    written.clear()
+                read.update(reads)
+                written.update(writes)
+            elif written:
+                calls.append((gl.MemoryBarrier, (_FINAL_BARRIER,)))
+                written.clear()
+            if program is not bound:
+                calls.append((gl.UseProgram, (program.name,)))
+                bound = program
+            calls.append((gl.Uniform4iv, (location, len(words) // 16, words)))
+            if program.is_compute:
+                self._bind_for_dispatch(cursor, len(reads), len(writes))
+                calls.append((launcher.DispatchCompute, (*extent, 1, 1)))
+            else:
+                self._draw(launcher, cursor, len(reads), len(writes), extent)
+            cursor += len(reads) + len(writes)
+            if count in _FLUSH_AFTER and count < len(self._commands):
+                calls.append((gl.Flush, ()))
+            self._ends.append(len(calls))
+        if written:
+            calls.append((gl.MemoryBarrier, (_FINAL_BARRIER,)))
+
+    def _bind_for_dispatch(self, cursor: int, reads: int, writes: int) -> None:
+        gl, table = self._driver.gl, self._table
+        self._calls += [
+            (gl.BindTextures, (0, reads, ctypes.byref(table, 4 * cursor))),
+            (gl.BindImageTextures, (0, writes, ctypes.byref(table, 4 * (cursor + reads)))),
+        ]
+
+    def _draw(
+        self, launcher: api.Functions, cursor: int, reads: int, writes: int, viewport: Sequence[int]
+    ) -> None:
+        gl, calls = self._driver.gl, self._calls
+        count = reads + writes
+        names = [ctypes.c_uint.from_buffer(self._table, 4 * (cursor + i)) for i in range(count)]
+        for unit, name in enumerate(names[:reads]):
+            calls.append((gl.ActiveTexture, (api.TEXTURE0 + unit,)))
+            calls.append((gl.BindTexture, (api.TEXTURE_2D, name)))
+        (target,) = names[reads:]
+        calls += [
+            (gl.FramebufferTexture, (api.FRAMEBUFFER, api.COLOR_ATTACHMENT0, target, 0)),
+            (gl.Viewport, tuple(viewport)),
+            (launcher.DrawArrays, (api.TRIANGLES, 0, 3)),
+        ]

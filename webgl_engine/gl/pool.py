@@ -1,0 +1,111 @@
+"""Reusing textures and staging buffers, with a bound on what lies idle."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from webgl_engine.errors import OutOfMemoryError
+from webgl_engine.gl.driver import Driver
+from webgl_engine.gl.staging import StagingBuffer
+from webgl_engine.gl.texture import Texture, TextureSpec
+
+logger = logging.getLogger(__name__)
+
+Resource = TypeVar("Resource", Texture, StagingBuffer)
+
+# A resource serves requests down to this fraction of its size.
+_MAX_OVERSIZE = 4
+# With this many transfers under way, the next one waits for a buffer instead of adding one.
+_MAX_BUSY_BUFFERS = 3
+
+
+class Pool:
+    """One owner's resources. Those idle never add up to more than its largest run used."""
+
+    def __init__(self, driver: Driver, max_side: int, free_memory: Callable[[], None]) -> None:
+        self._driver = driver
+        self._max_side = max_side
+        self._free_memory = free_memory
+        # Dicts as ordered sets, the least recently used first.
+        self._idle: dict[Texture | StagingBuffer, None] = {}
+        self._used_in_run: set[Texture | StagingBuffer] = set()
+        self._run_bytes = 0
+        self._limit = 0
+        self._closed = False
+        self.idle_bytes = 0
+
+    def begin_run(self) -> None:
+        self._used_in_run.clear()
+        self._run_bytes = 0
+
+    def texture(self, spec: TextureSpec) -> Texture:
+        """The smallest idle texture that serves, or a new one."""
+        best, best_capacity = None, _MAX_OVERSIZE * max(spec.texels, spec.width) + 1
+        for idle in self._idle:
+            if isinstance(idle, Texture) and idle.capacity < best_capacity and idle.serves(spec):
+                best, best_capacity = idle, idle.capacity
+        if best is None:
+            return self._hand_out(self.new_texture(spec, roomy=True))
+        logger.debug("reusing texture %d for %d texels", best.name, spec.texels)
+        return self._hand_out(best)
+
+    def new_texture(self, spec: TextureSpec, *, roomy: bool = False) -> Texture:
+        """A texture that does not count towards a run, such as a weight's."""
+        size = spec.size(self._max_side, roomy=roomy)
+        texture = self._allocate(lambda: Texture.allocate(self._driver, spec, size))
+        logger.debug("created texture %d: %d x %d of %s", texture.name, *size, spec.format)
+        return texture
+
+    def buffer(self, byte_size: int) -> StagingBuffer:
+        """A staging buffer that the GPU is not using."""
+        rounded = max(byte_size, 1 << 16)
+        fitting = [
+            idle
+            for idle in self._idle
+            if isinstance(idle, StagingBuffer)
+            and byte_size <= idle.byte_size <= _MAX_OVERSIZE * rounded
+        ]
+        for candidate in sorted(fitting, key=lambda idle: idle.byte_size):
+            if candidate.is_idle():
+                return self._hand_out(candidate)
+        if len(fitting) >= _MAX_BUSY_BUFFERS:
+            fitting[0].wait()
+            return self._hand_out(fitting[0])
+        return self._hand_out(self._allocate(lambda: StagingBuffer(self._driver, rounded)))
+
+    def give_back(self, resource: Texture | StagingBuffer) -> None:
+        self._idle[resource] = None
+        self.idle_bytes += resource.byte_size
+        self.trim(0 if self._closed else self._limit)
+
+    def trim(self, byte_limit: int = 0) -> None:
+        while self.idle_bytes > byte_limit:
+            oldest = next(iter(self._idle))
+            self._take(oldest)
+            self._used_in_run.discard(oldest)
+            oldest.delete(self._driver)
+
+    def close(self) -> None:
+        """Delete what is idle now, and whatever comes back later."""
+        self._closed = True
+        self.trim()
+
+    def _allocate(self, create: Callable[[], Resource]) -> Resource:
+        try:
+            return create()
+        except OutOfMemoryError:
+            self._free_memory()
+            return create()
+
+    def _hand_out(self, resource: Resource) -> Resource:
+        if resource in self._idle:
+            self._take(resource)
+        if resource not in self._used_in_run:
+            self._used_in_run.add(resource)
+            self._run_bytes += resource.byte_size
+            self._limit = max(self._limit, self._run_bytes)
+        return resource
+
+    def _take(self, resource: Texture | StagingBuffer) -> None:
+        del self._idle[resource]
+        self.idle_bytes -= resource.byte_size

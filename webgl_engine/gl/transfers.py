@@ -1,0 +1,175 @@
+"""Moving bytes between the host and textures."""
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from webgl_engine.gl import api
+from webgl_engine.gl.commands import Command, CommandList, Launch
+from webgl_engine.gl.driver import Driver
+from webgl_engine.gl.pool import Pool
+from webgl_engine.gl.programs import ProgramCache, read_shader
+from webgl_engine.gl.staging import StagingBuffer
+from webgl_engine.gl.texture import TexelFormat, Texture, TextureSpec
+from webgl_engine.tensors.dtypes import Array
+
+# Below this, the driver's own copy is as quick as a staging buffer.
+_STAGED_UPLOAD_BYTES = 1 << 17
+# One core copies about 5 GB/s, a tenth of what the bus carries.
+_BYTES_PER_COPY_THREAD = 1 << 20
+_COPY_THREADS = min(os.cpu_count() or 1, 8)
+
+
+def as_bytes(array: Array) -> Array:
+    """A contiguous array's memory."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def upload(driver: Driver, texture: Texture, data: Array, pool: Pool | None = None) -> None:
+    """Fill the texture's first texels; through one of `pool`'s staging buffers if that is faster."""
+    gl, texel_bytes = driver.gl, texture.format.texel_bytes
+    data = as_bytes(data)
+    whole, spare = divmod(data.size, texel_bytes)
+
+    def write(first: int, count: int, address: int) -> None:
+        for x, y, width, height, pointer in _rectangles(texture, first, count, address):
+            driver.blocking.TexSubImage2D(
+                api.TEXTURE_2D, 0, x, y, width, height, *texture.format.pixel_arguments, pointer
+            )
+
+    gl.ActiveTexture(api.TEXTURE0)
+    gl.BindTexture(api.TEXTURE_2D, texture.name)
+    if pool and driver.maps_buffers and data.size >= _STAGED_UPLOAD_BYTES:
+        buffer = pool.buffer(data.size)
+        try:
+            _copy(buffer.memory[: data.size], data)
+            gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, buffer.name)
+            write(0, whole, 0)
+        finally:
+            gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, 0)
+            buffer.mark_busy()
+            pool.give_back(buffer)
+    else:
+        write(0, whole, data.ctypes.data)
+    if spare:
+        last = np.zeros(texel_bytes, np.uint8)
+        last[:spare] = data[-spare:]
+        write(whole, 1, last.ctypes.data)
+    driver.stats.bytes_uploaded += data.size
+
+
+class Download:
+    """A read of a texture's first bytes. Where buffers can be mapped, it runs in the background."""
+
+    def __init__(self, driver: Driver, pool: Pool, texture: Texture, out: Array) -> None:
+        self._driver, self._pool, self._out = driver, pool, out
+        self._buffer: StagingBuffer | None = None
+        self._start(texture)
+        driver.stats.bytes_downloaded += out.nbytes
+
+    def _start(self, texture: Texture) -> None:
+        driver, out = self._driver, as_bytes(self._out)
+        if not driver.maps_buffers:
+            _read_now(driver, texture, out)
+            return
+        texels = -(-out.size // texture.format.texel_bytes)
+        self._buffer = self._pool.buffer(texels * texture.format.texel_bytes)
+        try:
+            driver.gl.BindBuffer(api.PIXEL_PACK_BUFFER, self._buffer.name)
+            _read_pixels(driver, texture, 0, texels, 0)
+        finally:
+            driver.gl.BindBuffer(api.PIXEL_PACK_BUFFER, 0)
+            self._buffer.mark_busy()
+        driver.gl.Flush()
+
+    def result(self) -> Array:
+        """Wait for the values."""
+        if self._buffer:
+            self._buffer.wait()
+            _copy(as_bytes(self._out), self._buffer.memory[: self._out.nbytes])
+            buffer, self._buffer = self._buffer, None
+            self._pool.give_back(buffer)
+        self._driver.gl.check("reading a texture")
+        return self._out
+
+    def __del__(self) -> None:
+        if self._buffer:
+            self._driver.deferred.append(functools.partial(self._pool.give_back, self._buffer))
+
+
+class EncodedDownload(Download):
+    """For drivers that cannot read floats back: a shader spreads each over an RGBA8 texel."""
+
+    def __init__(
+        self, driver: Driver, pool: Pool, texture: Texture, out: Array, programs: ProgramCache
+    ) -> None:
+        self._program = programs.get(read_shader("stage/encode_floats"), ["source"], compute=False)
+        super().__init__(driver, pool, texture, out)
+
+    def _start(self, texture: Texture) -> None:
+        out, width = as_bytes(self._out), texture.row_length
+        # The encoding has more texels than its source, so it may take several passes.
+        per_pass = min(out.size // 4, max(texture.capacity, width))
+        scratch = self._pool.texture(TextureSpec(TexelFormat("f1"), width, per_pass))
+        try:
+            for first in range(0, out.size // 4, per_pass):
+                words = struct.pack("4i", first, texture.format.channels, width, 0)
+                viewport = (0, 0, min(width, per_pass), -(-per_pass // width))
+                command = Command(Launch(self._program, words, viewport), [0], [1])
+                CommandList(self._driver, [command]).run([texture.name, scratch.name])
+                _read_now(self._driver, scratch, out[4 * first : 4 * (first + per_pass)])
+        finally:
+            self._pool.give_back(scratch)
+
+
+def _read_now(driver: Driver, texture: Texture, out: Array) -> None:
+    whole, spare = divmod(out.size, texture.format.texel_bytes)
+    _read_pixels(driver, texture, 0, whole, out.ctypes.data)
+    if spare:
+        last = np.empty(texture.format.texel_bytes, np.uint8)
+        _read_pixels(driver, texture, whole, 1, last.ctypes.data)
+        out[-spare:] = last[:spare]
+
+
+def _read_pixels(driver: Driver, texture: Texture, first: int, count: int, address: int) -> None:
+    driver.attach(texture.name)
+    for x, y, width, height, pointer in _rectangles(texture, first, count, address):
+        driver.blocking.ReadPixels(x, y, width, height, *texture.format.pixel_arguments, pointer)
+
+
+def _rectangles(
+    texture: Texture, first: int, count: int, address: int
+) -> Iterator[tuple[int, int, int, int, ctypes.c_void_p]]:
+    """Whole rows, then a part of one. The texels start a row or lie within one."""
+    y, x = divmod(first, texture.width)
+    rows, rest = divmod(count, texture.width)
+    if rows:
+        yield 0, y, texture.width, rows, ctypes.c_void_p(address)
+    if rest:
+        address += rows * texture.width * texture.format.texel_bytes
+        yield x, y + rows, rest, 1, ctypes.c_void_p(address)
+
+
+@functools.cache
+def _copy_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_COPY_THREADS, "webgl-engine-copy")
+
+
+def _copy(target: Array, source: Array) -> None:
+    pieces = min(source.size // _BYTES_PER_COPY_THREAD, _COPY_THREADS)
+    if pieces < 2:
+        np.copyto(target, source)
+        return
+    step = -(-source.size // pieces)
+    parts = [slice(start, start + step) for start in range(0, source.size, step)]
+    copies = [_copy_threads().submit(np.copyto, target[part], source[part]) for part in parts[1:]]
+    try:
+        np.copyto(target[parts[0]], source[parts[0]])
+    finally:
+        for copy in copies:
+            copy.result()

@@ -1,0 +1,114 @@
+"""Chains of elementwise operators: in one dispatch of their own, or at the end of a kernel."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from webgl_engine.graph.ir import Chain, Link
+from webgl_engine.kernels.context import Context, Input
+from webgl_engine.kernels.expressions import Expression, compile_chain
+from webgl_engine.tensors.desc import broadcast_shapes
+from webgl_engine.tensors.dtypes import DType, Shape, element_type
+from webgl_engine.textures.layouts import UNPACKED, Layout
+from webgl_engine.textures.program import Access
+from webgl_engine.textures.tensor import Tensor
+
+
+def apply(ctx: Context, op_type: str, *operands: Tensor | None, **attributes: Any) -> Tensor:
+    """One elementwise operator, with broadcasting."""
+    given = [operand for operand in operands if operand is not None]
+    numbers = iter(range(len(given)))
+    indices = tuple(None if operand is None else next(numbers) for operand in operands)
+    link = Link(op_type, indices, tuple(attributes.items()))
+    return evaluate(ctx, Chain(len(given), (link,)), given)
+
+
+def cast(ctx: Context, tensor: Tensor, dtype: DType) -> Tensor:
+    if tensor.dtype == dtype:
+        return tensor
+    return apply(ctx, "Cast", tensor, to=element_type(dtype).number)
+
+
+def evaluate(ctx: Context, chain: Chain, operands: Sequence[Tensor]) -> Tensor:
+    """A chain on broadcast operands. The result keeps the packing of the full-size ones."""
+    expression = compile_chain(chain, tuple(operand.dtype for operand in operands))
+    shape = broadcast_shapes(*(operand.shape for operand in operands))
+    full = [operand for operand in operands if operand.shape == shape]
+    views = [ctx.broadcast(operand, shape) for operand in operands]
+    rank, constants = len(shape), {"expression": expression}
+    inputs: dict[str, Input]
+    if not rank or not _fits_quads(expression, operands):
+        inputs = {f"operand{index}": view for index, view in enumerate(views)}
+        return ctx.compute("elementwise/map", inputs, expression.dtype, shape, constants=constants)
+
+    axis = next((a for a in map(ctx.packed_axis, full) if a is not None), None)
+    if axis is None or all(ctx.fetches_quads(operand, rank) for operand in full):
+        # As one long row, which is unpacked whatever the last axis's size.
+        layout, groups = UNPACKED, (0, rank)
+    else:
+        layout, groups = Layout.packed(axis), (rank - 1, 1)
+        views = [ctx.move_last(view, axis) for view in views]
+    access = Access(None, groups, quads=True, masked=False)
+    inputs = {f"operand{index}": (view, access) for index, view in enumerate(views)}
+    return ctx.compute(
+        "elementwise/map",
+        inputs,
+        expression.dtype,
+        shape,
+        layout=layout,
+        entry="quad",
+        constants=constants,
+    )
+
+
+def _fits_quads(expression: Expression, operands: Sequence[Tensor]) -> bool:
+    return expression.dtype.itemsize <= 4 and all(x.dtype.itemsize <= 4 for x in operands)
+
+
+class Fused(NamedTuple):
+    """A kernel's share of an epilogue (see shaders/elementwise/epilogue.glsl), and what is left."""
+
+    expression: Expression
+    inputs: dict[str, Input]
+    rest: "Epilogue"
+
+
+class Epilogue(NamedTuple):
+    """Elementwise work on a kernel's result, which is the chain's input 0."""
+
+    chain: Chain = Chain(1, ())
+    operands: tuple[Tensor, ...] = ()
+
+    def after(self, op_type: str, operand: Tensor) -> "Epilogue":
+        """This epilogue, with `op_type(result, operand)` done first."""
+        arity = self.chain.arity
+
+        def renumber(index: int | None) -> int | None:
+            if index is None or 0 < index < arity:
+                return index
+            return arity + 1 if index == 0 else index + 2
+
+        links = [
+            link._replace(operands=tuple(map(renumber, link.operands))) for link in self.chain.links
+        ]
+        chain = Chain(arity + 1, (Link(op_type, (0, arity)), *links))
+        return Epilogue(chain, (*self.operands, operand))
+
+    def apply(self, ctx: Context, result: Tensor) -> Tensor:
+        """Run it as a dispatch of its own."""
+        return evaluate(ctx, self.chain, [result, *self.operands]) if self.chain.links else result
+
+    def fuse(self, ctx: Context, dtype: DType, shape: Shape, axis: int) -> Fused:
+        """For a kernel that writes `shape` packed along `axis`: all of it, or if need be none."""
+        expression = compile_chain(self.chain, (dtype, *(x.dtype for x in self.operands)))
+        enlarges = broadcast_shapes(shape, *(x.shape for x in self.operands)) != shape
+        if self.chain.links and (enlarges or not _fits_quads(expression, self.operands)):
+            return NO_EPILOGUE.fuse(ctx, dtype, shape, axis)._replace(rest=self)
+        access = Access(None, (len(shape) - 1, 1), quads=True, masked=False)
+        inputs: dict[str, Input] = {
+            f"operand{index}": (ctx.move_last(ctx.broadcast(operand, shape), axis), access)
+            for index, operand in enumerate(self.operands, 1)
+        }
+        return Fused(expression, inputs, NO_EPILOGUE)
+
+
+NO_EPILOGUE = Epilogue()

@@ -1,0 +1,107 @@
+"""A chain of elementwise operators as GLSL statements."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from webgl_engine.errors import InvalidArgumentError, UnsupportedError
+from webgl_engine.graph.ir import Chain, Link
+from webgl_engine.kernels.formulas import FORMULAS
+from webgl_engine.tensors.dtypes import DType, as_dtype, element_type, kind_of
+from webgl_engine.textures.codegen import glsl_type
+from webgl_engine.textures.program import Glsl
+
+CAST_DEFAULTS = {"to": None, "saturate": 1, "round_mode": "up"}
+
+_CONVERTERS = {"ivec2": "to_int64", "uvec2": "to_uint64"}
+
+
+class Expression(NamedTuple):
+    """The body of a function of `value0`, `value1`, ... that returns its last statement's value."""
+
+    parameter_types: tuple[Glsl, ...]
+    statements: tuple[Glsl, ...]
+    result_type: Glsl
+    dtype: DType
+
+
+@functools.lru_cache(maxsize=4096)
+def compile_chain(chain: Chain, input_dtypes: tuple[DType, ...]) -> Expression:
+    dtypes, statements = list(input_dtypes), []
+    for link in chain.links:
+        names = [None if index is None else f"value{index}" for index in link.operands]
+        operands = [None if index is None else dtypes[index] for index in link.operands]
+        code, dtype = (_cast if link.op_type == "Cast" else _formula)(link, names, operands)
+        statements.append(Glsl(f"{glsl_type(dtype)} value{len(dtypes)} = {code};"))
+        dtypes.append(dtype)
+    statements.append(Glsl(f"return value{len(dtypes) - 1};"))
+    parameters = tuple(map(glsl_type, input_dtypes))
+    return Expression(parameters, tuple(statements), glsl_type(dtypes[-1]), dtypes[-1])
+
+
+def _formula(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[str, DType]:
+    formula = FORMULAS[link.op_type]
+    dtype = dtypes[formula.typed]
+    if dtype not in formula.types:
+        raise UnsupportedError(f"no shader computes {link.op_type} of {dtype}")
+    alike = dtypes[formula.typed :] if link.op_type != "Pow" else []
+    if any(other is not None and other != dtype for other in alike):
+        raise InvalidArgumentError(f"{link.op_type} got mixed types: {', '.join(map(str, alike))}")
+    attributes = formula.defaults | dict(link.attributes)
+    pattern = formula.glsl
+    if callable(pattern):
+        pattern = pattern(*dtypes, **attributes)
+    scalar = glsl_type(dtype)
+    numbers = {
+        name: f"{scalar}({_literal(value)})"
+        for name, value in attributes.items()
+        if isinstance(value, float)
+    }
+    code = pattern.format(*names, T=scalar, to=_converter(dtype), **numbers)
+    result = dtype if formula.result is None else formula.result
+    return _wrapped(code, result), result
+
+
+def _cast(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[str, DType]:
+    attributes: dict[str, Any] = CAST_DEFAULTS | dict(link.attributes)
+    dtype = as_dtype(attributes["to"])
+    target, code = element_type(dtype), f"{_converter(dtype)}({names[0]})"
+    if target.kind != "float" and target.bits < 8 and kind_of(dtypes[0]) == "float":
+        limits = ml_dtypes.iinfo(dtype)
+        return f"{glsl_type(dtype)}(clamp(to_int({names[0]}), {limits.min}, {limits.max}))", dtype
+    if target.kind != "float" or target.bits >= 32:
+        return _wrapped(code, dtype), dtype
+    if target.name == "float8_e8m0fnu":
+        modes = ("down", "nearest", "up")
+        if attributes["round_mode"] not in modes:
+            raise InvalidArgumentError(f"round_mode cannot be {attributes['round_mode']!r}")
+        saturate = "true" if attributes["saturate"] else "false"
+        code = f"round_to_power_of_two({code}, {modes.index(attributes['round_mode'])}, {saturate})"
+    elif target.bits == 8 and attributes["saturate"]:
+        largest = _literal(float(ml_dtypes.finfo(dtype).max))
+        code = f"minimum(maximum({code}, -{largest}), {largest})"
+    return f"decode_{target.name}(encode_{target.name}({code}))", dtype
+
+
+def _converter(dtype: DType) -> str:
+    scalar = glsl_type(dtype)
+    return _CONVERTERS.get(scalar, f"to_{scalar}")
+
+
+def _wrapped(code: str, dtype: DType) -> str:
+    """A narrow integer is computed in 32 bits, but overflows at its own width."""
+    element = element_type(dtype)
+    spare = 32 - element.bits
+    if element.kind not in ("int", "uint") or spare <= 0:
+        return code
+    return f"{glsl_type(dtype)}(uint({code}) << {spare}) >> {spare}"
+
+
+def _literal(value: float) -> str:
+    single = np.float32(value)
+    if np.isfinite(single):
+        return f"({float(single)!r})"
+    return f"uintBitsToFloat({int(single.view(np.uint32))}u)"

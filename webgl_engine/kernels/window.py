@@ -1,0 +1,58 @@
+"""The geometry of a window that slides over spatial axes, for convolution and pooling."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.tensors.dtypes import Shape
+
+
+class Window(NamedTuple):
+    """Output `o` reads inputs `o * stride - pad_before + tap * dilation`, on each spatial axis."""
+
+    kernel: Shape
+    strides: Shape
+    dilations: Shape
+    pads_before: Shape
+    pads_after: Shape
+    output: Shape
+
+    @classmethod
+    def over(
+        cls,
+        sizes: Sequence[int],
+        kernel: Sequence[int],
+        strides: Sequence[int] | None = None,
+        dilations: Sequence[int] | None = None,
+        pads: Sequence[int] | None = None,
+        auto_pad: str = "NOTSET",
+        ceil_mode: bool = False,
+    ) -> "Window":
+        """From the spatial sizes of the input, and ONNX's attributes."""
+        rank = len(sizes)
+        strides, dilations = tuple(strides or (1,) * rank), tuple(dilations or (1,) * rank)
+        pads = tuple(pads or (0,) * (2 * rank))
+        if not len(kernel) == len(strides) == len(dilations) == rank or len(pads) != 2 * rank:
+            raise InvalidArgumentError(f"the window's attributes do not fit {rank} spatial axes")
+        if not rank or min(*kernel, *strides, *dilations) < 1:
+            raise InvalidArgumentError("kernel sizes, strides and dilations must be positive")
+        if auto_pad not in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+            raise InvalidArgumentError(f"auto_pad cannot be {auto_pad!r}")
+        axes = []
+        for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
+            reach = (kernel[axis] - 1) * dilations[axis] + 1
+            before, after = (0, 0) if auto_pad == "VALID" else (pads[axis], pads[rank + axis])
+            if auto_pad.startswith("SAME"):
+                total = max((-(-size // stride) - 1) * stride + reach - size, 0)
+                before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+                after = total - before
+            room = size + before + after - reach
+            count = (room + (stride - 1) * ceil_mode) // stride + 1
+            # No window may start beyond the input and its leading padding.
+            if ceil_mode and (count - 1) * stride >= size + before:
+                count -= 1
+            if count < 0:
+                raise InvalidArgumentError(f"a window of {reach} does not fit an axis of {size}")
+            axes.append((before, after, count))
+        before_all, after_all, output = zip(*axes, strict=True)
+        return cls(tuple(kernel), strides, dilations, before_all, after_all, output)

@@ -1,0 +1,56 @@
+"""Elementwise operators. Most are a line of kernels/formulas.py."""
+
+from typing import Any
+
+from webgl_engine.graph.ir import FUSED_DOMAIN, Chain, Node
+from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.elementwise import apply, evaluate
+from webgl_engine.kernels.expressions import CAST_DEFAULTS
+from webgl_engine.kernels.formulas import ANY, FORMULAS, REALS
+from webgl_engine.ops.registry import operator
+from webgl_engine.tensors.dtypes import as_dtype, element_type
+from webgl_engine.textures.tensor import Tensor
+
+
+def is_elementwise(node: Node) -> bool:
+    """Whether the node can be a link of a chain."""
+    return not node.domain and (node.op_type in FORMULAS or node.op_type == "Cast")
+
+
+def _formula(ctx: Context, *operands: Tensor | None, node: Node, **attributes: Any) -> Tensor:
+    return _in_batches(ctx, node.op_type, list(operands), attributes)
+
+
+def _in_batches(
+    ctx: Context, op_type: str, operands: list[Tensor | None], attributes: dict[str, Any]
+) -> Tensor:
+    """Sum, Max and Min may have more operands than a shader has samplers."""
+    most = ctx.capabilities.max_samplers
+    while len(operands) > most:
+        operands[:most] = [apply(ctx, op_type, *operands[:most])]
+    return apply(ctx, op_type, *operands, **attributes)
+
+
+for _name, _entry in FORMULAS.items():
+    operator(_name, types=_entry.types, typed=_entry.typed, attributes=_entry.defaults)(_formula)
+
+
+@operator("Elementwise", domain=FUSED_DOMAIN)
+def fused_chain(ctx: Context, *operands: Tensor, chain: Chain) -> Tensor:
+    return evaluate(ctx, chain, operands)
+
+
+@operator("Mean", types=REALS)
+def mean(ctx: Context, *operands: Tensor) -> Tensor:
+    total = _in_batches(ctx, "Sum", list(operands), {})
+    return apply(ctx, "Div", total, ctx.constant(len(operands), total.dtype))
+
+
+@operator("Cast", since=6, types=ANY, attributes=CAST_DEFAULTS)
+def cast(ctx: Context, x: Tensor, *, to: int, **rounding: Any) -> Tensor:
+    return x if x.dtype == as_dtype(to) else apply(ctx, "Cast", x, to=to, **rounding)
+
+
+@operator("CastLike", types=ANY, attributes=CAST_DEFAULTS)
+def cast_like(ctx: Context, x: Tensor, like: Tensor, **rounding: Any) -> Tensor:
+    return cast(ctx, x, to=element_type(like.dtype).number, **rounding)

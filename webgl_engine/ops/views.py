@@ -1,0 +1,132 @@
+"""Operators that only describe their input anew, or read its shape. They dispatch nothing."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.context import Context
+from webgl_engine.ops.registry import Value, operator
+from webgl_engine.tensors.desc import broadcast_shapes, normalize_axis
+from webgl_engine.tensors.dtypes import INT64, Array
+from webgl_engine.textures.tensor import Tensor
+
+# A list of integers, from an attribute or from an input that was read on the host.
+Ints: TypeAlias = Sequence[int] | Array
+
+
+def ints(values: Ints) -> list[int]:
+    return values.reshape(-1).tolist() if isinstance(values, np.ndarray) else list(values)
+
+
+def distinct_axes(axes: Ints, rank: int) -> list[int]:
+    normalized = [normalize_axis(axis, rank) for axis in ints(axes)]
+    if len(set(normalized)) != len(normalized):
+        raise InvalidArgumentError(f"the axes {ints(axes)} name an axis twice")
+    return normalized
+
+
+@operator("Identity", any_type=True)
+def identity(ctx: Context, x: Value) -> Value:
+    return x
+
+
+@operator("Shape", any_type=True)
+def shape_of(ctx: Context, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return ctx.constant(x.shape[start:end], INT64)
+
+
+@operator("Size", any_type=True)
+def size_of(ctx: Context, x: Tensor) -> Tensor:
+    return ctx.constant(x.size, INT64)
+
+
+@operator("Reshape", since=5, host=["shape"])
+def reshape(ctx: Context, x: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
+    sizes = ints(shape)
+    if not allowzero and 0 not in sizes[x.rank :]:
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    if sizes.count(-1) == 1 and (known := -prod(sizes)) > 0:
+        sizes[sizes.index(-1)] = x.size // known
+    if prod(sizes) != x.size or min(sizes, default=0) < 0:
+        raise InvalidArgumentError(f"cannot reshape {list(x.shape)} to {ints(shape)}")
+    return ctx.reshape(x, sizes)
+
+
+@operator("Flatten")
+def flatten(ctx: Context, x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = axis if axis == x.rank else normalize_axis(axis, x.rank)
+    return ctx.reshape(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
+
+
+@operator("Squeeze", host=["axes"])
+def squeeze(ctx: Context, x: Tensor, axes: Ints | None = None) -> Tensor:
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = ones if axes is None or not len(ints(axes)) else distinct_axes(axes, x.rank)
+    if not set(dropped) <= set(ones):
+        raise InvalidArgumentError(f"axes {dropped} of {list(x.shape)} are not all of size 1")
+    return ctx.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@operator("Unsqueeze", host=["axes"])
+def unsqueeze(ctx: Context, x: Tensor, axes: Ints) -> Tensor:
+    shape = list(x.shape)
+    for axis in sorted(distinct_axes(axes, x.rank + len(ints(axes)))):
+        shape.insert(axis, 1)
+    return ctx.reshape(x, shape)
+
+
+@operator("Transpose")
+def transpose(ctx: Context, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return x.transpose(perm)
+
+
+@operator("Expand", host=["shape"])
+def expand(ctx: Context, x: Tensor, shape: Ints) -> Tensor:
+    return ctx.broadcast(x, broadcast_shapes(x.shape, tuple(ints(shape))))
+
+
+@operator("Slice", host=["starts", "ends", "axes", "steps"])
+def slice_(
+    ctx: Context,
+    x: Tensor,
+    starts: Ints,
+    ends: Ints,
+    axes: Ints | None = None,
+    steps: Ints | None = None,
+) -> Tensor:
+    count, desc = len(ints(starts)), x.desc
+    axes = distinct_axes(range(count) if axes is None else axes, x.rank)
+    steps = [1] * count if steps is None else ints(steps)
+    for axis, start, end, step in zip(axes, ints(starts), ints(ends), steps, strict=True):
+        # Going backwards from before the axis, Python takes nothing and ONNX the first element.
+        desc = desc.slice(axis, max(start, -x.shape[axis]), end, step)
+    return x.view(desc)
+
+
+@operator("Split", host=["split"])
+def split_(
+    ctx: Context,
+    x: Tensor,
+    split: Ints | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+    output_count: int,
+) -> tuple[Tensor, ...]:
+    extent = x.shape[normalize_axis(axis, x.rank)]
+    if split is None or not len(ints(split)):
+        if num_outputs is None and extent % output_count:
+            raise InvalidArgumentError(f"{extent} does not split evenly into {output_count}")
+        each = -(-extent // output_count)
+        split = [max(min(each, extent - index * each), 0) for index in range(output_count)]
+    sizes = ints(split)
+    if sum(sizes) != extent or min(sizes) < 0 or len(sizes) != output_count:
+        raise InvalidArgumentError(f"cannot split {extent} into {output_count} parts of {sizes}")
+    parts, start = [], 0
+    for size in sizes:
+        parts.append(ctx.slice(x, axis, start, start + size))
+        start += size
+    return tuple(parts)

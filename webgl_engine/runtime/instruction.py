@@ -1,0 +1,153 @@
+"""A node, bound to its operator and its constants."""
+
+import functools
+from collections.abc import Callable, Mapping
+from math import prod
+from typing import Any, NamedTuple, Protocol
+
+from webgl_engine.errors import EngineError, InvalidArgumentError, UnsupportedError
+from webgl_engine.graph.host import HostFunction, host_function
+from webgl_engine.graph.ir import Graph, Node
+from webgl_engine.graph.reference import reference_function
+from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
+from webgl_engine.ops.registry import Operator, Value
+from webgl_engine.runtime.values import from_host, map_tensors, unwrap
+from webgl_engine.textures.tensor import Origin, Tensor
+
+# Shape arithmetic is small. Anything larger is the GPU's work, even if shapes alone decide it.
+_MAX_HOST_ELEMENTS = 1024
+
+
+class Runner(Protocol):
+    graph: Graph
+
+    def run(self, values: dict[str, Value]) -> list[Value]: ...
+
+
+class BoundBody(NamedTuple):
+    """A subgraph with the values that it captures."""
+
+    runner: Runner
+    captured: dict[str, Value]
+
+    @property
+    def graph(self) -> Graph:
+        return self.runner.graph
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        return self.runner.run(self.captured | dict(zip(self.graph.inputs, inputs, strict=True)))
+
+
+class Instruction:
+    """`on_fallback` is told when a node turns out, while running, to have no shader."""
+
+    def __init__(
+        self,
+        ctx: Context,
+        node: Node,
+        operator: Operator | None,
+        constants: Mapping[str, Tensor],
+        bodies: Mapping[str, Runner],
+        on_fallback: Callable[[Node, UnsupportedError], None],
+    ) -> None:
+        self.node = node
+        self._ctx, self._operator, self._bodies = ctx, operator, bodies
+        self._on_fallback = on_fallback
+        self._label = node.label
+        self._captures = [name for graph in node.subgraphs() for name in graph.captures()]
+        names = [*node.inputs, *node.epilogue_inputs, *self._captures]
+        self._arguments: list[Any] = [constants.get(name) for name in names]
+        self._variables = [(i, n) for i, n in enumerate(names) if n and n not in constants]
+        self.reads = [name for _, name in self._variables]
+        # The values that nothing reads after this node; the runner fills it in.
+        self.last_reads: list[str] = []
+        supplied = {"node": node, "opset": node.opset, "output_count": len(node.outputs)}
+        wanted = operator.supplied if operator else ()
+        self._keywords = node.attributes | {k: v for k, v in supplied.items() if k in wanted}
+
+    def run(self, values: dict[str, Value]) -> None:
+        arguments = self._arguments.copy()
+        for index, name in self._variables:
+            arguments[index] = values[name]
+        try:
+            results = self._on_host(arguments) or self._on_device(arguments)
+        except EngineError as error:
+            if str(error).startswith(self._label):
+                raise
+            raise type(error)(f"{self._label}: {error}") from error
+        except (ValueError, IndexError, TypeError, AttributeError, ArithmeticError) as error:
+            shapes = [list(x.shape) if isinstance(x, Tensor) else x for x in arguments]
+            raise InvalidArgumentError(
+                f"{self._label} cannot take inputs of shapes {shapes}: {error}"
+            ) from error
+        if any(self.node.outputs[len(results) :]):
+            raise UnsupportedError(f"{self._label} has only {len(results)} outputs here")
+        values.update(zip(self.node.outputs, results, strict=False))
+        for name in self.last_reads:
+            values.pop(name, None)
+
+    @functools.cached_property
+    def _host_function(self) -> HostFunction | None:
+        return host_function(self.node)
+
+    @functools.cached_property
+    def _reference_function(self) -> Callable[..., list[Any]]:
+        return reference_function(self.node)
+
+    def _on_host(self, arguments: list[Any]) -> list[Value] | None:
+        """Shape arithmetic: a small node whose inputs follow from shapes and constants alone."""
+        for x in arguments:
+            if x is not None and (type(x) is not Tensor or x.storage.origin is Origin.RUN):
+                return None
+        if any(x and prod(x.storage.shape) > _MAX_HOST_ELEMENTS for x in arguments):
+            return None
+        if self._host_function is None:
+            return None
+        arrays = [x and x.desc.view_of(x.storage.array()) for x in arguments]
+        results = self._host_function(*arrays, max_elements=_MAX_HOST_ELEMENTS)
+        return results and [self._ctx.constant(result) for result in results]  # type: ignore[return-value]
+
+    def _on_device(self, arguments: list[Any]) -> list[Value]:
+        node, count = self.node, len(self.node.inputs)
+        inputs, epilogue = arguments[:count], NO_EPILOGUE
+        if node.epilogue is not None:
+            epilogue = Epilogue(node.epilogue, tuple(arguments[count:][: node.epilogue.arity - 1]))
+        captured = arguments[count + len(node.epilogue_inputs) :]
+        self._ctx.handler.label = self._label
+        try:
+            return self._call_operator(inputs, epilogue, captured)
+        except UnsupportedError as error:
+            if self._bodies:
+                raise
+            self._on_fallback(node, error)
+        host_values = [
+            map_tensors(lambda tensor: unwrap(self._ctx.download(tensor)), value)
+            for value in (*inputs, *captured)
+        ]
+        self._ctx.stop_recording()
+        results = [from_host(result) for result in self._reference_function(*host_values)]
+        if isinstance(results[0], Tensor):
+            results[0] = epilogue.apply(self._ctx, results[0])
+        return results
+
+    def _call_operator(
+        self, inputs: list[Any], epilogue: Epilogue, captured: list[Value]
+    ) -> list[Value]:
+        ctx, operator, keywords = self._ctx, self._operator, self._keywords
+        if operator is None:
+            raise UnsupportedError("no shader runs it")
+        dtypes = [x.desc.dtype if type(x) is Tensor else None for x in inputs]
+        if not operator.takes(dtypes, [], ctx.capabilities.doubles):
+            raise UnsupportedError(f"no shader takes inputs of types {list(map(str, dtypes))}")
+        inputs = inputs[: operator.max_inputs]
+        for index in operator.host_inputs:
+            if index < len(inputs) and inputs[index] is not None:
+                inputs[index] = ctx.host_value(inputs[index])
+        if epilogue is not NO_EPILOGUE:
+            keywords = keywords | {"epilogue": epilogue}
+        if self._bodies:
+            scope = dict(zip(self._captures, captured, strict=True))
+            keywords = keywords | {k: BoundBody(body, scope) for k, body in self._bodies.items()}
+        results = operator.function(ctx, *inputs, **keywords)
+        return list(results) if isinstance(results, tuple) else [results]

@@ -1,0 +1,194 @@
+"""Strided descriptions of tensors: the arithmetic behind every view."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+import numpy as np
+import numpy.typing as npt
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.tensors.dtypes import Array, DType, Shape, as_dtype
+
+
+def row_major_strides(shape: Shape) -> Shape:
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step *= size or 1
+    return tuple(reversed(strides))
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    """Count a possibly negative axis from the front."""
+    if not -rank <= axis < rank:
+        raise InvalidArgumentError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape to which numpy's rules stretch all of these."""
+    result = list(max(shapes, key=len))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                raise InvalidArgumentError(f"shapes {list(shapes)} do not broadcast together")
+    return tuple(result)
+
+
+def coalesce(shape: Shape, strides: Shape) -> list[tuple[int, int]]:
+    """The fewest (size, stride) runs that visit the same elements in the same order."""
+    runs: list[tuple[int, int]] = []
+    for size, stride in zip(shape, strides, strict=True):
+        if size == 1:
+            continue
+        if runs and runs[-1][1] == size * stride:
+            runs[-1] = (runs[-1][0] * size, stride)
+        else:
+            runs.append((size, stride))
+    return runs
+
+
+@dataclass(slots=True, unsafe_hash=True, init=False)
+class TensorDesc:
+    """Element `at` lies at `offset + sum(at * strides)` in the storage, counted in elements.
+
+    Descriptions are values: every method returns a new one.
+    """
+
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: int
+
+    def __init__(
+        self,
+        dtype: npt.DTypeLike,
+        shape: Sequence[int] = (),
+        strides: Sequence[int] | None = None,
+        offset: int = 0,
+    ) -> None:
+        self.dtype = dtype if isinstance(dtype, np.dtype) else as_dtype(dtype)
+        self.shape = tuple(shape)
+        self.strides = row_major_strides(self.shape) if strides is None else tuple(strides)
+        self.offset = offset
+        if self.shape and min(self.shape) < 0:
+            raise InvalidArgumentError(f"shape {self.shape} has a negative size")
+        if len(self.strides) != len(self.shape):
+            raise InvalidArgumentError(f"strides {self.strides} do not fit shape {self.shape}")
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def storage_size(self) -> int:
+        """How many elements the storage must hold at least."""
+        if not self.size:
+            return 0
+        reach = zip(self.shape, self.strides, strict=True)
+        return self.offset + 1 + sum((size - 1) * max(stride, 0) for size, stride in reach)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the elements follow each other in row-major order."""
+        return self.size <= 1 or coalesce(self.shape, self.strides) == [(self.size, 1)]
+
+    def transpose(self, axes: Sequence[int] | None = None) -> "TensorDesc":
+        """Reorder the axes; by default, reverse them."""
+        rank = len(self.shape)
+        axes = range(rank)[::-1] if axes is None else [normalize_axis(a, rank) for a in axes]
+        if sorted(axes) != list(range(rank)):
+            raise InvalidArgumentError(f"{list(axes)} is not a permutation of {rank} axes")
+        return self._with([self.shape[a] for a in axes], [self.strides[a] for a in axes])
+
+    def broadcast_to(self, shape: Sequence[int], keep_last: int = 0) -> "TensorDesc":
+        """Stretch by stride 0. With `keep_last`, that many axes stay as they are after `shape`."""
+        target = (*shape, *self.shape[len(self.shape) - keep_last :])
+        if target == self.shape:
+            return self
+        added = len(target) - len(self.shape)
+        fits = added >= 0 and keep_last <= len(self.shape)
+        pairs = list(zip(self.shape, target[added:], self.strides, strict=False))
+        if not fits or any(own != 1 and own != size for own, size, _ in pairs):
+            raise InvalidArgumentError(f"shape {self.shape} does not broadcast to {target}")
+        return self._with(target, [0] * added + [s if a == b else 0 for a, b, s in pairs])
+
+    def pad_to_rank(self, rank: int, end: Literal["front", "back"] = "front") -> "TensorDesc":
+        """Add axes of size 1 until there are at least `rank`."""
+        added = max(rank - self.rank, 0)
+        first = added if end == "front" else 0
+        return self.place_axes(range(first, first + self.rank), self.rank + added)
+
+    def place_axes(self, positions: Sequence[int], rank: int) -> "TensorDesc":
+        """Put the axes at `positions` of a higher rank, whose other axes have size 1."""
+        positions = [normalize_axis(position, rank) for position in positions]
+        if len(positions) != self.rank or len(set(positions)) != self.rank:
+            raise InvalidArgumentError(f"cannot place {self.rank} axes at {positions}")
+        shape, strides = [1] * rank, [0] * rank
+        for position, size, stride in zip(positions, self.shape, self.strides, strict=True):
+            shape[position], strides[position] = size, stride
+        return self._with(shape, strides)
+
+    def flatten_leading(self, rank: int) -> "TensorDesc | None":
+        """Merge the leading axes so that `rank` remain; None if the strides do not allow it."""
+        if rank < 1:
+            raise InvalidArgumentError(f"cannot flatten to rank {rank}")
+        merged = self.rank - rank + 1
+        if merged <= 1:
+            return self
+        return self.reshape((prod(self.shape[:merged]), *self.shape[merged:]))
+
+    def reshape(self, shape: Sequence[int]) -> "TensorDesc | None":
+        """The same elements in another shape; None if no strides express that."""
+        shape, size = tuple(shape), self.size
+        if prod(shape) != size:
+            raise InvalidArgumentError(f"cannot reshape {self.shape} ({size} elements) to {shape}")
+        if size <= 1:
+            return TensorDesc(self.dtype, shape, None, self.offset)
+        runs = coalesce(self.shape, self.strides)
+        left, stride = runs.pop()
+        strides = []
+        for extent in reversed(shape):
+            if left == 1 and runs:
+                left, stride = runs.pop()
+            if extent <= 0 or left % extent:
+                return None
+            strides.append(stride)
+            left, stride = left // extent, stride * extent
+        return self._with(shape, strides[::-1])
+
+    def slice(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> "TensorDesc":
+        """Python's `[start:stop:step]` on one axis."""
+        axis = normalize_axis(axis, self.rank)
+        if step == 0:
+            raise InvalidArgumentError("a slice's step cannot be 0")
+        picked = range(self.shape[axis])[start:stop:step]
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis] = len(picked)
+        strides[axis] *= step if len(picked) > 1 else 1
+        offset = self.offset + picked[0] * self.strides[axis] if picked else self.offset
+        return TensorDesc(self.dtype, shape, strides, offset)
+
+    def view_of(self, storage: Array) -> Array:
+        """This view over a contiguous array, without a copy."""
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        flat = storage.reshape(-1)
+        if self.is_contiguous:
+            return flat[self.offset : self.offset + self.size].reshape(self.shape)
+        steps = [stride * flat.itemsize for stride in self.strides]
+        if flat.dtype == object:
+            return np.lib.stride_tricks.as_strided(flat[self.offset :], self.shape, steps)
+        # as_strided loses the types that numpy does not define itself.
+        return np.ndarray(self.shape, flat.dtype, flat, self.offset * flat.itemsize, steps)
+
+    def _with(self, shape: Sequence[int], strides: Sequence[int]) -> "TensorDesc":
+        return TensorDesc(self.dtype, shape, strides, self.offset)

@@ -1,0 +1,167 @@
+"""From a program and the places of its inputs to launches that the driver can take."""
+
+import ctypes
+import struct
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+from webgl_engine.errors import InvalidArgumentError, LimitError, UnsupportedError
+from webgl_engine.gl.commands import Launch
+from webgl_engine.gl.gpu import Capabilities, Gpu
+from webgl_engine.tensors.desc import TensorDesc
+from webgl_engine.textures.accessors import Encoding, plan_read
+from webgl_engine.textures.codegen import INVOCATIONS_PER_GROUP, Blueprint, UniformType, render
+from webgl_engine.textures.layouts import UNPACKED
+from webgl_engine.textures.program import Program, Uniform
+from webgl_engine.textures.slots import Slot
+
+# Desktop systems reset a GPU that one launch holds for two seconds. An integrated GPU gets
+# through this much arithmetic in a fraction of that.
+_MAX_LAUNCH_FLOPS = 20_000_000_000
+_FLOPS_PER_ITERATION = 8
+# The wrapper's own loop, and some room for the library's.
+_SPARE_ITERATIONS = 64
+
+
+class Operand(NamedTuple):
+    """A view of what a slot holds; or, with no slot, of the single value in `bits`."""
+
+    view: TensorDesc
+    slot: Slot | None
+    bits: tuple[int, ...] = ()
+
+
+class Step(NamedTuple):
+    """One program on its slots."""
+
+    launches: list[Launch]
+    reads: list[Slot]
+    write: Slot
+    label: str
+    shader: str
+    flops: int
+
+
+def iteration_budget(capabilities: Capabilities, values_per_invocation: int = 4) -> int:
+    """The most loop iterations that a program may declare."""
+    if capabilities.loop_limit is None:
+        return 2**31 - 1
+    return capabilities.loop_limit // values_per_invocation - _SPARE_ITERATIONS
+
+
+def _encoding(slot: Slot) -> Encoding:
+    return Encoding(slot.dtype, slot.spec.format, slot.spec.width, slot.layout.lanes(slot.dtype))
+
+
+def build_step(
+    gpu: Gpu, program: Program, operands: Sequence[Operand], output: Slot, label: str
+) -> Step:
+    capabilities, layout, entry = gpu.capabilities, output.layout, program.entry
+    compute, encoding = capabilities.stage == "compute", _encoding(output)
+    values_per_invocation = encoding.lanes if entry in ("index", "coordinates") else 1
+    reads = [operand.slot for operand in operands if operand.slot]
+    _check(program, capabilities, encoding, values_per_invocation, len(reads))
+
+    uniforms: dict[str, Uniform] = {"first_work_group": 0, **program.uniforms}
+    if entry != "work_group":
+        uniforms["output_texels"] = output.spec.texels
+        uniforms["output_size"] = prod(output.shape)
+        if layout.packing != "none":
+            uniforms["output_packing"] = layout.factors(output.shape)[1:]
+    if entry == "coordinates":
+        uniforms["output_shape"] = output.shape or (1,)
+    types, words = _flatten(uniforms)
+
+    readers = []
+    for (name, access), (view, slot, bits) in zip(program.inputs.items(), operands, strict=True):
+        if slot:
+            reader, addressing = plan_read(view, slot.shape, slot.layout, _encoding(slot), access)
+        else:
+            reader, addressing = plan_read(view, (), UNPACKED, Encoding(view.dtype, None), access)
+        readers.append((name, reader))
+        words += addressing
+        words += bits
+    words += [0] * (-len(words) % 4)
+    try:
+        packed = struct.pack(f"{len(words)}i", *words)
+    except struct.error as error:
+        raise LimitError(f"an index or a size in {program.shader} exceeds 32 bits") from error
+
+    rank = max(len(output.shape), 1) if entry == "coordinates" else 0
+    source, samplers = render(
+        Blueprint(
+            program.shader,
+            entry,
+            compute,
+            capabilities.doubles,
+            encoding,
+            layout.packing,
+            rank,
+            tuple(readers),
+            tuple(program.constants.items()),
+            types,
+        )
+    )
+    compiled = gpu.programs.get(source, samplers, compute=compute)
+
+    texels, width = output.spec.texels, output.spec.width
+    work = texels * values_per_invocation * program.iterations * _FLOPS_PER_ITERATION
+    pieces = (program.flops or work) // _MAX_LAUNCH_FLOPS + 1
+    if compute:
+        groups = program.work_groups or -(-texels // INVOCATIONS_PER_GROUP)
+        launches = [
+            Launch(compiled, struct.pack("i", first) + packed[4:], (count,))
+            for first, count in _split(groups, pieces, capabilities.max_work_groups)
+        ]
+    else:
+        launches = [
+            Launch(compiled, packed, (0, first, min(width, texels), count))
+            for first, count in _split(-(-texels // width), pieces, capabilities.max_texture_size)
+        ]
+    return Step(launches, reads, output, label, program.shader, program.flops)
+
+
+def _check(
+    program: Program, capabilities: Capabilities, output: Encoding, values: int, samplers: int
+) -> None:
+    if samplers > capabilities.max_samplers:
+        raise LimitError(f"a shader reads {capabilities.max_samplers} textures, not {samplers}")
+    if program.iterations > iteration_budget(capabilities, values):
+        raise LimitError(
+            f"{program.shader} needs {program.iterations} loop iterations for one value, "
+            f"but this driver stops after {iteration_budget(capabilities, values)}"
+        )
+    if program.entry == "work_group" and capabilities.stage != "compute":
+        raise UnsupportedError("work groups need the compute stage")
+    if program.entry in ("quad", "work_group") and (
+        output.lanes != 4 or program.layout.packing == "2x2"
+    ):
+        raise InvalidArgumentError(
+            f"a {program.entry!r} program cannot write {program.dtype} in layout {program.layout}"
+        )
+
+
+def _flatten(uniforms: dict[str, Uniform]) -> tuple[tuple[UniformType, ...], list[int]]:
+    """The uniforms' declarations, and their values as 32-bit words."""
+    types, words = [], []
+    for name, value in uniforms.items():
+        if type(value) is int:
+            types.append(UniformType(name, False))
+            words.append(value)
+            continue
+        values = value if isinstance(value, tuple) else (value,)
+        is_float = any(not hasattr(item, "__index__") for item in values)
+        types.append(UniformType(name, is_float, len(value) if isinstance(value, tuple) else None))
+        words += map(_float_bits, values) if is_float else map(int, values)
+    return tuple(types), words
+
+
+def _float_bits(value: float) -> int:
+    return ctypes.c_int.from_buffer(ctypes.c_float(value)).value
+
+
+def _split(total: int, pieces: int, most: int) -> Iterator[tuple[int, int]]:
+    """(first, count) for at least `pieces` parts of at most `most`."""
+    size = min(-(-total // pieces), most)
+    return ((first, min(size, total - first)) for first in range(0, total, size))

@@ -1,0 +1,169 @@
+"""Tensors: a description over storage that lies on the host, on a GPU, or both."""
+
+import enum
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import numpy.typing as npt
+
+from webgl_engine.errors import ClosedError, InvalidArgumentError, LimitError
+from webgl_engine.limits import MAX_ELEMENTS, MAX_RANK
+from webgl_engine.tensors.conversion import to_array
+from webgl_engine.tensors.desc import TensorDesc
+from webgl_engine.tensors.dtypes import Array, DType, Shape, element_type
+
+if TYPE_CHECKING:
+    from webgl_engine.gl.device import Device
+    from webgl_engine.textures.layouts import Layout
+    from webgl_engine.textures.slots import Slot
+
+_storage_ids = itertools.count(1)
+
+
+class Origin(enum.Enum):
+    """Where values come from, which says when they can change."""
+
+    MODEL = "a weight or another constant"
+    SHAPES = "worked out on the host from shapes and constants"
+    RUN = "fed or computed, so different in every run"
+
+
+class Storage:
+    """The values that a tensor and its views share. `load` gives them in row-major order."""
+
+    __slots__ = ("dtype", "id", "load", "name", "origin", "rearranged", "shape", "slot", "twins")
+
+    def __init__(
+        self,
+        dtype: DType,
+        shape: Shape,
+        origin: Origin = Origin.RUN,
+        load: Callable[[], Array] | None = None,
+        slot: "Slot | None" = None,
+        name: str = "",
+    ) -> None:
+        self.id = next(_storage_ids)
+        self.dtype, self.shape, self.origin = dtype, shape, origin
+        self.load, self.slot, self.name = load, slot, name
+        # The handlers' caches live here, so that they end with the last view of the values.
+        self.twins: dict[tuple[Hashable, TensorDesc, Layout], Slot] = {}
+        self.rearranged: dict[Hashable, Tensor] = {}
+
+    @classmethod
+    def holding(cls, array: Array, origin: Origin = Origin.RUN, name: str = "") -> "Storage":
+        return cls(array.dtype, array.shape, origin, lambda: array, name=name)
+
+    def array(self) -> Array:
+        assert self.load is not None
+        return np.asarray(self.load(), order="C")
+
+    def tensor(self, desc: TensorDesc | None = None) -> "Tensor":
+        """The whole storage, or a view of it."""
+        tensor = Tensor.__new__(Tensor)
+        tensor._storage, tensor.desc = self, desc or TensorDesc(self.dtype, self.shape)
+        return tensor
+
+
+def check_size(shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise LimitError(f"a tensor of rank {len(shape)} is past the limit of {MAX_RANK}")
+    if prod(shape) > MAX_ELEMENTS:
+        raise LimitError(f"a tensor of shape {shape} is past the limit of {MAX_ELEMENTS} elements")
+
+
+class Tensor:
+    """Values of one ONNX element type, from an array, nested lists or raw bytes.
+
+    The tensor keeps a copy of `data`. Raw bytes are laid out as in ONNX and need a `dtype` (a
+    numpy type, or a numpy or ONNX type name) and a `shape`.
+    """
+
+    __slots__ = ("_storage", "desc")
+
+    def __init__(
+        self, data: Any, dtype: npt.DTypeLike | None = None, shape: Sequence[int] | None = None
+    ) -> None:
+        array = to_array(data, dtype, shape).copy()
+        self._storage: Storage | None = Storage.holding(array)
+        self.desc = TensorDesc(array.dtype, array.shape)
+
+    @property
+    def storage(self) -> Storage:
+        if self._storage is None:
+            raise ClosedError("the tensor has been disposed")
+        return self._storage
+
+    @property
+    def id(self) -> int:
+        """Identifies the values: a view has the id of the tensor that it looks at."""
+        return self.storage.id
+
+    @property
+    def dtype(self) -> DType:
+        return self.desc.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.desc.shape
+
+    @shape.setter
+    def shape(self, shape: Sequence[int]) -> None:
+        reshaped = self.reshape(shape)
+        self._storage, self.desc = reshaped.storage, reshaped.desc
+
+    @property
+    def rank(self) -> int:
+        return len(self.desc.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.desc.shape)
+
+    @property
+    def location(self) -> Literal["cpu", "gpu", "disposed"]:
+        if self._storage is None:
+            return "disposed"
+        return "gpu" if self._storage.slot else "cpu"
+
+    def view(self, desc: TensorDesc) -> "Tensor":
+        """The same storage under a description derived from this tensor's."""
+        return self.storage.tensor(desc)
+
+    def transpose(self, axes: Sequence[int] | None = None) -> "Tensor":
+        return self.view(self.desc.transpose(axes))
+
+    def reshape(self, shape: Sequence[int]) -> "Tensor":
+        """The same values in another shape, sharing the storage if the strides allow."""
+        desc = self.desc.reshape(shape)
+        return self.view(desc) if desc else Tensor(self.numpy(), shape=shape)
+
+    def numpy(self, *, release: bool = False) -> Array:
+        """The values, in a new array. With `release`, the tensor is disposed afterwards."""
+        from webgl_engine.textures.handler import read_back
+
+        storage = self.storage
+        array = self.desc.view_of(storage.array()).copy() if storage.load else read_back(self)
+        if release:
+            self.dispose()
+        return array
+
+    def to(self, device: "Device") -> "Tensor":
+        """A tensor of the same values that stays on the device until it is dropped."""
+        from webgl_engine.textures.handler import place_on
+
+        return place_on(device, self)
+
+    def dispose(self) -> None:
+        """Let go of the values. Their memory is freed once no view needs it."""
+        self._storage = None
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise InvalidArgumentError("a tensor cannot become an array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {element_type(self.dtype).name}{list(self.shape)} {self.location}>"
