@@ -73,7 +73,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--batches", type=batch_sizes, default="1,32", help="batch sizes")
     add("--seconds", type=float, default=0.3, help="length of each measurement")
     add("--precision", choices=("float32", "float16"), default="float32", help="the engine's")
-    add("--timeout", type=float, default=60, help="seconds that a peer may go without answering")
+    add("--timeout", type=float, default=90, help="seconds that a peer may go without answering")
     cache = user_cache_path("webgl-engine") / "benchmarks"
     add("--cache", type=Path, default=cache, help="folder for exported models")
     add("--output", type=Path, default=Path("build/benchmarks"), help="folder for the results")

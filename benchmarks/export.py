@@ -31,6 +31,9 @@ def export(case: Case) -> onnx.ModelProto:
     _randomise(network, inputs)
     torch.save(network, case.file(".pt"))
 
+    # PyTorch keeps its fused attention. Exported, that has an IsNaN in every layer, for which
+    # WebGPU would go back to the CPU: the plain form is the fair one.
+    network.model.set_attn_implementation("eager")
     axes = {0: "batch", 1: "length"} if case.model == "minilm" else {0: "batch"}
     program = torch.onnx.export(
         network,

@@ -167,7 +167,7 @@ def main() -> int:
     add("--paths", nargs="+", choices=PATHS, default=list(PATHS), help="what does the upscaling")
     add("--heights", nargs="+", type=int, default=[540, 1080], help="of the 16:9 frames rendered")
     add("--seconds", type=float, default=0.5, help="length of each measurement")
-    add("--timeout", type=float, default=60, help="seconds that a path may go without answering")
+    add("--timeout", type=float, default=90, help="seconds that a path may go without answering")
     add("--output", type=Path, default=Path("build/benchmarks"), help="folder for the results")
     args = parser.parse_args()
 

@@ -64,7 +64,7 @@ def _serve(pipe: Connection) -> None:
         except Exception as error:
             if not isinstance(error, ModuleNotFoundError | Unavailable):
                 traceback.print_exc()
-            pipe.send({"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"})
+            pipe.send({"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"})
         pipe.send(None)
 
 

@@ -60,7 +60,7 @@ class Renderer:
 
     def draw(self, seed: int, orbit: float = 0.0) -> moderngl.Texture:
         """Draw one frame, with the camera moved `orbit` radians around the scene."""
-        self.ctx.enable_only(moderngl.DEPTH_TEST)
+        self.ctx.enable_only(moderngl.DEPTH_TEST | moderngl.CULL_FACE)
         if seed != self._seed:
             self._arrange(seed)
         eye = self._distance * _direction(self._heading + orbit, self._elevation)

@@ -42,7 +42,8 @@ float sunlight(vec3 normal) {
         vec2 offset = (vec2(corner & 1, corner >> 1) - 0.5) * texel;
         lit += 0.25 * texture(shadow_map, vec3(seen.xy + offset, min(seen.z, 1.0) - 0.0005));
     }
-    return lit;
+    bool beyond_the_map = any(greaterThan(abs(seen.xy - 0.5), vec2(0.49)));
+    return beyond_the_map ? 1.0 : lit;
 }
 
 void main() {

@@ -14,7 +14,7 @@ from scene import Photographer, headless_context, to_image
 
 import webgl_engine as we
 
-WIDTH, HEIGHT = 256, 144
+WIDTH, HEIGHT = 320, 180
 ZOOM = 4
 
 
