@@ -10,7 +10,7 @@ from itertools import repeat
 from time import perf_counter
 
 from benchmarks import timing
-from benchmarks.peers import PEERS, Engine, Peer
+from benchmarks.peers import PEERS, Engine, Peer, Precision
 from benchmarks.worker import Fields
 from benchmarks.workloads import MATMUL_SIDE, UNSEEN_LENGTHS, Case
 
@@ -21,7 +21,7 @@ _checked: dict[tuple[str, Case], Peer] = {}
 @dataclass(frozen=True)
 class Settings:
     seconds: float
-    precision: str
+    precision: Precision
     streaming: bool
 
 

@@ -6,13 +6,15 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from benchmarks.timing import SECONDS_TO_SPEED_UP, Work
 from benchmarks.worker import Fields, Unavailable
 from benchmarks.workloads import IMAGE_MODELS, Array, Case, Feeds
+
+Precision = Literal["float32", "float16"]
 
 
 class Peer:
@@ -24,7 +26,7 @@ class Peer:
     warm_up_seconds = SECONDS_TO_SPEED_UP
     takes_any_shape = True
 
-    def __init__(self, case: Case, precision: str) -> None:
+    def __init__(self, case: Case, precision: Precision) -> None:
         raise NotImplementedError
 
     @staticmethod
@@ -43,7 +45,7 @@ class Peer:
 class Engine(Peer):
     title = "webgl-engine"
 
-    def __init__(self, case: Case, precision: str) -> None:
+    def __init__(self, case: Case, precision: Precision) -> None:
         import webgl_engine as we
 
         self.tolerance = {"float32": 1e-4, "float16": 2e-2}[precision]
@@ -60,14 +62,19 @@ class Engine(Peer):
         import webgl_engine as we
 
         tensors = {name: we.Tensor(array).to(self.device) for name, array in feeds.items()}
-        return lambda: (self.session.run_tensors(None, tensors), self.device.finish())
+
+        def run() -> None:
+            self.session.run_tensors(None, tensors)
+            self.device.finish()
+
+        return run
 
 
 class OnnxRuntimeCpu(Peer):
     title = "ONNX Runtime CPU"
     warm_up_seconds = 0.2
 
-    def __init__(self, case: Case, precision: str) -> None:
+    def __init__(self, case: Case, precision: Precision) -> None:
         import onnxruntime
 
         self.session = onnxruntime.InferenceSession(
@@ -83,7 +90,7 @@ class OnnxRuntimeWebGpu(OnnxRuntimeCpu):
     title = "ONNX Runtime WebGPU"
     warm_up_seconds = SECONDS_TO_SPEED_UP
 
-    def __init__(self, case: Case, precision: str) -> None:
+    def __init__(self, case: Case, precision: Precision) -> None:
         self.session, self.about = webgpu_session(case.file(".onnx"))
 
 
@@ -126,7 +133,7 @@ class Ncnn(Peer):
     title = "ncnn Vulkan"
     takes_any_shape = False
 
-    def __init__(self, case: Case, precision: str) -> None:
+    def __init__(self, case: Case, precision: Precision) -> None:
         import ncnn
 
         if not ncnn.get_gpu_count():
@@ -186,7 +193,7 @@ class TorchEager(Peer):
     warm_up_seconds = 0.3  # CUDA raises the clock at once.
     tf32 = False
 
-    def __init__(self, case: Case, precision: str) -> None:
+    def __init__(self, case: Case, precision: Precision) -> None:
         self._torch, self.about = cuda_torch(tf32=self.tf32)
         if case.model == "matmul":
             self._network = self._torch.matmul
@@ -208,7 +215,7 @@ class TorchGraph(TorchEager):
     title = "PyTorch CUDA graph"
     takes_any_shape = False
 
-    def __init__(self, case: Case, precision: str) -> None:
+    def __init__(self, case: Case, precision: Precision) -> None:
         super().__init__(case, precision)
         cuda = self._torch.cuda
         self._inputs = self._upload(case.feeds())
