@@ -34,7 +34,7 @@ class Embedder:
         self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
 
     def __call__(self, texts: list[str]) -> NDArray[np.float32]:
-        encodings = self.tokenizer.encode_batch(texts)
+        encodings = [self.tokenizer.encode(text) for text in texts]
         ids = np.array([encoding.ids for encoding in encodings], np.int64)
         mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
         longest = mask.sum(axis=1).max()  # The engine takes a new length on every call.
