@@ -32,13 +32,12 @@ class Embedder:
     def __init__(self) -> None:
         self.session = we.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
         self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+        self.tokenizer.enable_padding()  # To the longest text: the length may change on any call.
 
     def __call__(self, texts: list[str]) -> NDArray[np.float32]:
-        encodings = [self.tokenizer.encode(text) for text in texts]
+        encodings = self.tokenizer.encode_batch(texts)
         ids = np.array([encoding.ids for encoding in encodings], np.int64)
         mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
-        longest = mask.sum(axis=1).max()  # The engine takes a new length on every call.
-        ids, mask = ids[:, :longest], mask[:, :longest]
         feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         (tokens,) = self.session.run(None, feeds)
         pooled = (tokens * mask[..., None]).sum(axis=1)
