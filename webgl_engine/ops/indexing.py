@@ -1,0 +1,141 @@
+"""Operators that read at indices.
+
+An index out of range is an error wherever the host can see it: in a feed, a weight or shape
+arithmetic. One that the GPU has computed reads zero.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.context import Context, Input
+from webgl_engine.ops.registry import operator
+from webgl_engine.tensors.desc import normalize_axis
+from webgl_engine.tensors.dtypes import NUMBERS, Array, kind_of
+from webgl_engine.textures.layouts import Layout
+from webgl_engine.textures.program import Access
+from webgl_engine.textures.tensor import Tensor
+
+
+def check_range(
+    ctx: Context, indices: Tensor, low: int | Sequence[int], high: int | Sequence[int]
+) -> None:
+    """Refuse values outside [low, high]. Sequences hold a bound for each of the last axis."""
+    if kind_of(indices.dtype) not in ("int", "uint"):
+        raise InvalidArgumentError(f"indices must be integers, not {indices.dtype}")
+    # The test outlives this call, and a replay has no node to name.
+    node, name = ctx.handler.label, indices.storage.name
+    where = f" in {name!r}" if name else ""
+
+    def test(values: Array) -> None:
+        outside = (values < low) | (values > high)
+        if outside.any():
+            value, *bounds = (x[outside][0] for x in np.broadcast_arrays(values, low, high))
+            raise InvalidArgumentError(
+                f"{node}: the index {value}{where} is out of the range [{bounds[0]}, {bounds[1]}]"
+            )
+
+    ctx.check(indices, test)
+
+
+def check_indices(ctx: Context, indices: Tensor, extent: int) -> None:
+    check_range(ctx, indices, -extent, extent - 1)
+
+
+def index_tuples(ctx: Context, indices: Tensor, extents: Sequence[int]) -> Input:
+    """Check tuples of indices, and give them as shaders/indexing/tuples.glsl reads them."""
+    check_range(ctx, indices, [-n for n in extents], [n - 1 for n in extents])
+    return indices, Access(groups=(indices.rank - 1, 1))
+
+
+def check_elementwise_indices(ctx: Context, data: Tensor, indices: Tensor, axis: int) -> None:
+    others = [other for other in range(data.rank) if other != axis]
+    if indices.rank != data.rank or any(indices.shape[a] > data.shape[a] for a in others):
+        raise InvalidArgumentError(
+            f"indices of shape {list(indices.shape)} do not fit {list(data.shape)} on axis {axis}"
+        )
+    check_indices(ctx, indices, data.shape[axis])
+
+
+@operator("Gather")
+def gather(ctx: Context, data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    axis = normalize_axis(axis, data.rank)
+    check_indices(ctx, indices, data.shape[axis])
+    shape = (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
+    if indices.size == 1 and ctx.is_fixed(indices):
+        index = ctx.host_value(indices).item() % data.shape[axis]
+        return ctx.reshape(ctx.slice(data, axis, index, index + 1), shape)
+
+    inner = prod(data.shape[axis + 1 :])
+    by_quads = inner % 4 == 0 and data.dtype.itemsize <= 4
+    access = Access(None, (axis, 1, data.rank - axis - 1), by_quads)
+    inputs: dict[str, Input] = {"data": (data, access), "indices": indices}
+    if not by_quads:
+        return ctx.compute("indexing/gather", inputs, data.dtype, shape)
+    rows = (prod(data.shape[:axis]) * indices.size, inner)
+    layout = Layout.packed(1)
+    picked = ctx.compute("indexing/gather", inputs, data.dtype, rows, layout=layout, entry="quad")
+    return ctx.reshape(picked, shape)
+
+
+@operator("GatherElements")
+def gather_elements(ctx: Context, data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    axis = normalize_axis(axis, data.rank)
+    check_elementwise_indices(ctx, data, indices, axis)
+    for other, size in enumerate(indices.shape):
+        if other != axis:
+            data = ctx.slice(data, other, 0, size)
+    return ctx.compute(
+        "indexing/gather_elements",
+        {"data": (data, Access(groups=(axis, 1, data.rank - axis - 1))), "indices": indices},
+        data.dtype,
+        indices.shape,
+        uniforms={"count": indices.shape[axis]},
+    )
+
+
+@operator("GatherND")
+def gather_nd(ctx: Context, data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    if (
+        not 0 <= batch_dims < indices.rank
+        or indices.shape[:batch_dims] != data.shape[:batch_dims]
+        or batch_dims + indices.shape[-1] > data.rank
+    ):
+        raise InvalidArgumentError(
+            f"indices of shape {list(indices.shape)} do not fit {list(data.shape)} "
+            f"with {batch_dims} batch axes"
+        )
+    depth = indices.shape[-1]
+    extents, inner = data.shape[batch_dims:][:depth], data.shape[batch_dims + depth :]
+    return ctx.compute(
+        "indexing/gather_nd",
+        {
+            "data": (data, Access(groups=(batch_dims, depth, len(inner)))),
+            "indices": index_tuples(ctx, indices, extents),
+        },
+        data.dtype,
+        (*indices.shape[:-1], *inner),
+        constants={"depth": depth},
+        uniforms={"extents": extents, "tuples_per_batch": prod(indices.shape[batch_dims:-1])},
+    )
+
+
+@operator("OneHot", types=NUMBERS, host=["depth"])
+def one_hot(
+    ctx: Context, indices: Tensor, depth: Array, values: Tensor, *, axis: int = -1
+) -> Tensor:
+    """Here the specification allows indices out of range: they turn nothing on."""
+    classes, axis = int(depth.item()), normalize_axis(axis, indices.rank + 1)
+    if classes < 0 or values.size != 2:
+        raise InvalidArgumentError(
+            f"it takes a depth of 0 or more and two values, not {classes} and {values.size}"
+        )
+    return ctx.compute(
+        "indexing/one_hot",
+        {"indices": indices, "values": values},
+        values.dtype,
+        (*indices.shape[:axis], classes, *indices.shape[axis:]),
+        uniforms={"depth": classes, "inner": prod(indices.shape[axis:])},
+    )
