@@ -1,7 +1,15 @@
 """Run ONNX models on any GPU that has an OpenGL driver."""
 
+from webgl_engine import compat
 from webgl_engine.errors import EngineError
 from webgl_engine.gl.device import Device
+from webgl_engine.runtime.options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+)
 from webgl_engine.runtime.session import InferenceSession
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.textures.handler import InferenceHandler, TextureData
@@ -14,12 +22,18 @@ __all__ = [
     "Access",
     "Device",
     "EngineError",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
     "InferenceHandler",
     "InferenceSession",
     "Layout",
     "Program",
+    "RunOptions",
+    "SessionOptions",
     "Tensor",
     "TensorDesc",
     "TensorManager",
     "TextureData",
+    "compat",
+    "get_available_providers",
 ]

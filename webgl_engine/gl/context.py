@@ -1,19 +1,39 @@
 """Opening a headless context on the best device there is."""
 
-import ctypes
-import sys
+import functools
+import logging
+import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import moderngl
 
 from webgl_engine.errors import DeviceError
 from webgl_engine.gl.binding import Binding, current_binding, switch
+from webgl_engine.gl.selection import (
+    CUDA_VARIABLE,
+    USES_EGL,
+    Adapter,
+    allowed_adapters,
+    index_from_environment,
+    list_adapters,
+)
+
+logger = logging.getLogger(__name__)
 
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swiftshader", "software", "basic render", "swr")
-_INSTALL_ADVICE = (
-    "Install your GPU's OpenGL driver. On Debian or Ubuntu, `apt install libegl1 libopengl0 "
-    "libgl1-mesa-dri` covers Intel, AMD and software rendering. An NVIDIA container also needs "
-    "NVIDIA_DRIVER_CAPABILITIES=graphics and /usr/share/glvnd/egl_vendor.d/10_nvidia.json."
+_NVIDIA_DEVICE_FILE = Path("/dev/nvidiactl")
+_PACKAGE_ADVICE = (
+    "Install your GPU's OpenGL driver: on Debian or Ubuntu, `apt install libegl1 libopengl0 "
+    "libgl1-mesa-dri` covers Intel, AMD and software rendering. A container needs `--device "
+    "/dev/dri`, or for NVIDIA `--gpus all`, NVIDIA_DRIVER_CAPABILITIES=all and the vendor file "
+    "/usr/share/glvnd/egl_vendor.d/10_nvidia.json."
+)
+_NVIDIA_ADVICE = (
+    "There is an NVIDIA GPU, but EGL does not list it. Install the driver's libEGL_nvidia.so.0 "
+    "(in a container: NVIDIA_DRIVER_CAPABILITIES=all). If the vendor file "
+    "/usr/share/glvnd/egl_vendor.d/10_nvidia.json is missing, create it with "
+    '{"file_format_version": "1.0.0", "ICD": {"library_path": "libEGL_nvidia.so.0"}}'
 )
 
 
@@ -33,29 +53,59 @@ class Context(NamedTuple):
         switch(current_binding(), previous)
 
 
-def device_count() -> int:
-    """How many devices EGL lists. Other platforms offer just their default."""
-    if sys.platform in ("darwin", "win32"):
-        return 1
+def adapters() -> list[Adapter]:
     try:
-        egl = ctypes.CDLL("libEGL.so.1")
+        return list_adapters()
     except OSError as error:
-        raise DeviceError(f"no OpenGL driver: {error}. {_INSTALL_ADVICE}") from error
-    egl.eglGetProcAddress.restype = ctypes.c_void_p
-    count = ctypes.c_int()
-    if address := egl.eglGetProcAddress(b"eglQueryDevicesEXT"):
-        ctypes.CFUNCTYPE(ctypes.c_uint)(address)(0, None, ctypes.byref(count))
-    return count.value
+        raise DeviceError(f"no OpenGL driver: {error}. {driver_advice()}") from error
 
 
 def open_context(index: int | None) -> Context:
-    """Open device `index`, or else the first hardware device, or else a software renderer."""
-    count = device_count()
-    if index is not None and count and not 0 <= index < count:
-        raise DeviceError(f"there is no OpenGL device {index}: the devices are 0 to {count - 1}")
+    """Open device `index`, or the one that the environment names, or else the best there is."""
+    known = adapters()
+    index = index_from_environment() if index is None else index
+    if index is None or not known:
+        context = _open_best([adapter.number for adapter in allowed_adapters(known)])
+        if context.is_software:
+            _warn_of_software(context.renderer)
+        return context
+    if index not in range(len(known)):
+        raise DeviceError(
+            f"there is no OpenGL device {index!r}: the devices are 0 to {len(known) - 1}"
+        )
+    return _open_best([index])
+
+
+def driver_advice() -> str:
+    """Why no GPU is to be had, as far as can be told, and what to do about it."""
+    if not USES_EGL:
+        return "Install your GPU's OpenGL driver; version 3.3 or later is needed."
+    try:
+        known = list_adapters()
+    except OSError:
+        return _PACKAGE_ADVICE
+    if not any(adapter.is_nvidia for adapter in known):
+        return _NVIDIA_ADVICE if _NVIDIA_DEVICE_FILE.exists() else _PACKAGE_ADVICE
+    if not any(adapter.is_nvidia for adapter in allowed_adapters(known)):
+        return f"{CUDA_VARIABLE}={os.environ[CUDA_VARIABLE]!r} names none of the NVIDIA GPUs."
+    return "`webgl-engine info` shows why each device does or does not open."
+
+
+@functools.cache
+def _warn_of_software(renderer: str) -> None:
+    """Cached, so that it is said once."""
+    logger.warning(
+        "no GPU is usable, so the slow software renderer %s runs the model. %s",
+        renderer,
+        driver_advice(),
+    )
+
+
+def _open_best(candidates: list[int]) -> Context:
+    """The first hardware device that opens, or else the first software renderer."""
     opened: list[Context] = []
     failures = []
-    for candidate in range(count) if index is None else [index]:
+    for candidate in candidates:
         try:
             opened.append(_open(candidate))
         except DeviceError as error:
@@ -63,8 +113,8 @@ def open_context(index: int | None) -> Context:
         if opened and not opened[-1].is_software:
             break
     if not opened:
-        reasons = "; ".join(failures) or "EGL lists no device"
-        raise DeviceError(f"no usable OpenGL driver ({reasons}). {_INSTALL_ADVICE}")
+        reasons = "; ".join(failures) or "EGL offers no device"
+        raise DeviceError(f"no usable OpenGL driver ({reasons}). {driver_advice()}")
     best = min(opened, key=lambda context: context.is_software)
     for context in opened:
         if context is not best:
@@ -89,7 +139,7 @@ def _open(index: int) -> Context:
 
 def _create(index: int) -> moderngl.Context:
     settings: dict[str, Any] = {}
-    if sys.platform not in ("darwin", "win32"):
+    if USES_EGL:
         libraries = {"libegl": "libEGL.so.1", "libgl": "libOpenGL.so.0"}
         settings = {"backend": "egl", "device_index": index, **libraries}
     # NVIDIA gives exactly the version asked for, so ask for the better one first.

@@ -5,67 +5,116 @@ from typing import Any
 
 import numpy as np
 
-from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.errors import EngineError, InvalidArgumentError
 from webgl_engine.gl.device import Device
 from webgl_engine.graph.loading import ValueInfo
 from webgl_engine.ops.registry import Value
+from webgl_engine.runtime.io_binding import OrtValue
 from webgl_engine.runtime.values import from_host
 from webgl_engine.tensors.conversion import to_array
-from webgl_engine.tensors.dtypes import STRING, element_type
-from webgl_engine.textures.tensor import Storage, Tensor
+from webgl_engine.tensors.desc import TensorDesc
+from webgl_engine.tensors.dtypes import STRING, Array, element_type
+from webgl_engine.textures.tensor import Storage, Tensor, check_size
+
+_PLAIN_DATA = (list, tuple, range, int, float, complex, str)
 
 
-def prepare_feeds(
-    inputs: Sequence[ValueInfo], feeds: Mapping[str, Any], device: Device
-) -> dict[str, Value]:
-    names = [info.name for info in inputs]
-    if unknown := [name for name in feeds if name not in names]:
-        raise InvalidArgumentError(f"the model has no input {unknown}; its inputs are {names}")
-    missing = [i.name for i in inputs if i.name not in feeds and not i.type.startswith("optional")]
-    if missing:
-        raise InvalidArgumentError(f"the inputs {missing} are missing; {list(feeds)} came")
-    return {info.name: _value(info, feeds.get(info.name), device) for info in inputs}
+class Inputs:
+    """A model's inputs on one device."""
+
+    def __init__(self, infos: Sequence[ValueInfo], device: Device) -> None:
+        self._inputs = {info.name: _Input(info, device) for info in infos}
+
+    def prepare(self, feeds: Mapping[str, Any]) -> dict[str, Value]:
+        if feeds.keys() != self._inputs.keys():
+            self._check_names(feeds)
+        return {name: item.prepare(feeds.get(name)) for name, item in self._inputs.items()}
+
+    def _check_names(self, feeds: Mapping[str, Any]) -> None:
+        if unknown := [name for name in feeds if name not in self._inputs]:
+            raise InvalidArgumentError(
+                f"the model has no input {unknown}; its inputs are {list(self._inputs)}"
+            )
+        missing = [k for k, item in self._inputs.items() if k not in feeds and not item.optional]
+        if missing:
+            raise InvalidArgumentError(f"the inputs {missing} are missing; {list(feeds)} came")
 
 
-def _value(info: ValueInfo, data: Any, device: Device) -> Value:
-    if data is None and info.type.startswith("optional"):
-        return None
-    if "map(" in info.type:
-        return from_host(data, info.name)
-    if "seq(" not in info.type:
-        return _tensor(info, data, device, info.shape)
-    if not isinstance(data, list | tuple):
-        raise _mismatch(info, f"{info.type}, as a list", type(data).__name__)
-    return [_tensor(info, item, device, None) for item in data]
+class _Input:
+    def __init__(self, info: ValueInfo, device: Device) -> None:
+        self._info, self._device = info, device
+        self.optional = info.type.startswith("optional")
+        # The last array that passed as it was. Another of its kind needs no second look.
+        self._accepted: TensorDesc | None = None
 
+    def prepare(self, data: Any) -> Value:
+        info, known = self._info, self._accepted
+        if (
+            type(data) is np.ndarray
+            and known is not None
+            and data.shape == known.shape
+            and data.dtype == known.dtype
+            and data.flags.c_contiguous
+        ):
+            return Storage.holding(data, name=info.name).tensor(known)
+        if isinstance(data, OrtValue):
+            data = data.content
+        if data is None:
+            if self.optional:
+                return None
+            raise self._mismatch(info.type, "None")
+        if "map(" in info.type:
+            return self._maps(data)
+        if "seq(" in info.type:
+            if not isinstance(data, list | tuple):
+                raise self._mismatch(f"{info.type}, as a list", type(data).__name__)
+            return [self._tensor(item) for item in data]
+        tensor = self._tensor(data)
+        if info.shape is not None and not _fits(tensor.shape, info.shape):
+            raise self._mismatch(f"shape {info.shape}", f"shape {list(tensor.shape)}")
+        if type(data) is np.ndarray and tensor.dtype != STRING:
+            self._accepted = tensor.desc
+        return tensor
 
-def _tensor(
-    info: ValueInfo, data: Any, device: Device, declared: Sequence[int | str | None] | None
-) -> Tensor:
-    slot = data.storage.slot if isinstance(data, Tensor) else None
-    if slot and slot.manager.device is device:
-        tensor: Tensor = data
-    else:
+    def _maps(self, data: Any) -> Value:
+        items = data if "seq(" in self._info.type else [data]
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            raise self._mismatch(f"{self._info.type}, maps as dicts", type(data).__name__)
+        return from_host(data, self._info.name)
+
+    def _tensor(self, data: Any) -> Tensor:
+        info = self._info
         try:
-            array = data.numpy() if isinstance(data, Tensor) else data
-            # Lists and Python numbers have no type of their own, so they take the declared one.
-            typed = hasattr(array, "dtype") and info.dtype != STRING
-            ready = type(array) is np.ndarray and typed and array.dtype == info.dtype
-            if not (ready and array.flags.c_contiguous):
-                array = to_array(array, None if typed else info.dtype)
-        except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"input {info.name!r}: {error}") from error
-        tensor = Storage.holding(array, name=info.name).tensor()
+            slot = data.storage.slot if isinstance(data, Tensor) else None
+            if slot and slot.manager.device is self._device:
+                tensor: Tensor = data
+            else:
+                tensor = Storage.holding(self._array(data), name=info.name).tensor()
+        except EngineError as error:
+            raise type(error)(f"input {info.name!r} expects {info.type}: {error}") from error
+        if info.dtype is not None and tensor.dtype != info.dtype:
+            raise self._mismatch(info.type, f"tensor({element_type(tensor.dtype).onnx_name})")
+        return tensor
 
-    if info.dtype is not None and tensor.dtype != info.dtype:
-        raise _mismatch(info, info.type, f"tensor({element_type(tensor.dtype).onnx_name})")
-    if declared is not None and (
-        len(declared) != tensor.rank
-        or any(type(a) is int and a != b for a, b in zip(declared, tensor.shape, strict=True))
-    ):
-        raise _mismatch(info, f"shape {list(declared)}", f"shape {list(tensor.shape)}")
-    return tensor
+    def _array(self, data: Any) -> Array:
+        if isinstance(data, Tensor):
+            return data.numpy()
+        if isinstance(data, np.ndarray):
+            # Before the copy: a broadcast array can be far larger than its memory.
+            check_size(data.shape)
+        if hasattr(data, "dtype") and self._info.dtype != STRING:
+            return to_array(data)
+        # Lists and Python numbers have no type of their own, so they take the declared one.
+        if not isinstance(data, _PLAIN_DATA) and not hasattr(data, "__array__"):
+            raise InvalidArgumentError(f"a {type(data).__name__} is not an array")
+        return to_array(data, self._info.dtype)
+
+    def _mismatch(self, expected: str, got: str) -> InvalidArgumentError:
+        return InvalidArgumentError(f"input {self._info.name!r} expects {expected}, but got {got}")
 
 
-def _mismatch(info: ValueInfo, expected: str, got: str) -> InvalidArgumentError:
-    return InvalidArgumentError(f"input {info.name!r} expects {expected}, but got {got}")
+def _fits(shape: Sequence[int], declared: Sequence[int | str | None]) -> bool:
+    return len(shape) == len(declared) and all(
+        size == wanted or type(wanted) is not int
+        for size, wanted in zip(shape, declared, strict=True)
+    )

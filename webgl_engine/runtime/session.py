@@ -1,23 +1,39 @@
 """The session: what most users call."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+import copy
+import functools
+import logging
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
 
-from webgl_engine.errors import ClosedError, InvalidArgumentError
+from webgl_engine.errors import EngineError, InvalidArgumentError
 from webgl_engine.gl.device import Device
-from webgl_engine.graph.loading import ValueInfo, load_model
+from webgl_engine.graph.loading import ModelMetadata
 from webgl_engine.graph.source import ModelSource
-from webgl_engine.kernels.context import Context
-from webgl_engine.ops.registry import Value
-from webgl_engine.runtime.engine import Engine, Fallback
+from webgl_engine.runtime.engine import Fallback
+from webgl_engine.runtime.io_binding import IOBinding, OrtValue
+from webgl_engine.runtime.node_arg import NodeArg
+from webgl_engine.runtime.open_model import OpenModel, Precision, Recipe
+from webgl_engine.runtime.options import (
+    GraphOptimizationLevel,
+    ProviderOptions,
+    Providers,
+    RunOptions,
+    SessionOptions,
+    check_providers,
+    get_available_providers,
+)
 from webgl_engine.runtime.placement import Placement
-from webgl_engine.runtime.values import map_tensors, unwrap
-from webgl_engine.tensors.dtypes import TEXTURE_TYPES
-from webgl_engine.textures.handler import InferenceHandler
+from webgl_engine.runtime.profile import Profile
+from webgl_engine.runtime.values import map_tensors
 from webgl_engine.textures.plan import Timing
-from webgl_engine.textures.tensor import Tensor
 
-Precision = Literal["float32", "float16"]
+logger = logging.getLogger(__name__)
+
+_ONNXRUNTIME_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 
 
 class InferenceSession:
@@ -25,80 +41,211 @@ class InferenceSession:
 
     `fallback="error"` refuses a model with a node that no shader runs; "cpu" runs such nodes on
     the CPU, with a warning. `precision="float16"` keeps weights and activations in half floats.
+    The other arguments are onnxruntime's, whose name for `model` is `path_or_bytes`.
     """
 
+    # Libraries subclass sessions, so the attributes have names that theirs cannot clash with.
     def __init__(
         self,
-        model: ModelSource,
-        sess_options: Any = None,
-        providers: Any = None,
-        provider_options: Any = None,
+        model: ModelSource | None = None,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: ProviderOptions | None = None,
         *,
         device: Device | None = None,
         fallback: Fallback = "cpu",
         precision: Precision = "float32",
+        **keywords: Any,
     ) -> None:
-        if fallback not in ("cpu", "error"):
-            raise InvalidArgumentError(f"fallback must be 'cpu' or 'error', not {fallback!r}")
-        if precision not in ("float32", "float16"):
-            raise InvalidArgumentError(
-                f"precision must be 'float32' or 'float16', not {precision!r}"
-            )
-        loaded = load_model(model)
-        self._handler = InferenceHandler(device)
-        ctx = Context(self._handler, half=precision == "float16")
-        self._inputs, self._outputs = loaded.inputs, loaded.outputs
-        self._engine: Engine | None = Engine(loaded, ctx, fallback, fuse=True)
+        source = keywords.pop("path_or_bytes", None) if model is None else model
+        if unknown := sorted(keywords.keys() - _ONNXRUNTIME_KEYWORDS):
+            # onnxruntime ignores them, and programs have come to rely on that.
+            logger.warning("InferenceSession ignores the unknown arguments %s", unknown)
+        if device is not None and not isinstance(device, Device):
+            raise InvalidArgumentError(f"device must be a Device, as in Device(0), not {device!r}")
+        level = getattr(sess_options or SessionOptions, "graph_optimization_level", None)
+        if level is None:
+            raise InvalidArgumentError(f"sess_options must be SessionOptions, not {sess_options!r}")
+        check_providers(providers, provider_options)
+        self.__options = sess_options or SessionOptions()
+        self.__recipe = Recipe(
+            Path(source).absolute() if isinstance(source, str | os.PathLike) else source,
+            fallback,
+            precision,
+            fuse=int(level) != GraphOptimizationLevel.ORT_DISABLE_ALL,
+            device_settings={},
+        )
+        self.__open = OpenModel(self.__recipe, device)
 
-    @property
-    def device(self) -> Device:
-        return self._handler.device
+    @functools.cached_property
+    def __open(self) -> OpenModel:
+        """Unpickled sessions open on first use: an error while unpickling hangs a process pool."""
+        settings = self.__recipe.device_settings
+        return OpenModel(self.__recipe, Device(**settings) if settings else None)
 
-    def get_inputs(self) -> list[ValueInfo]:
-        return list(self._inputs)
-
-    def get_outputs(self) -> list[ValueInfo]:
-        return list(self._outputs)
-
-    def placement(self) -> list[Placement]:
-        """Where each node of the optimised graph runs."""
-        return list(self._open_engine().placements)
+    # Running
 
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: Any = None,
+        run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Compute the named outputs, or all, as new numpy arrays."""
-        engine = self._open_engine()
-        with self._handler.active():
-            return self._start(engine, output_names, input_feed)()
+        if run_options is not None:
+            _check_not_terminated(run_options)
+        model = self.__open
+        with model.active():
+            return model.finish(model.start(output_names, input_feed))
 
     def run_tensors(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
     ) -> list[Any]:
         """As `run`, but the outputs are Tensors that stay on the GPU until they are dropped."""
-        engine = self._open_engine()
-        with self._handler.active():
-            values = self._compute(engine, output_names, input_feed)
-            return [map_tensors(self._hand_over, value) for value in values]
+        model = self.__open
+        with model.active():
+            values = model.compute(output_names, input_feed)
+            return [map_tensors(model.hand_over, value) for value in values]
 
-    def profile(self, input_feed: Mapping[str, Any]) -> list[Timing]:
-        """Run once, and return the GPU's time for each dispatch."""
-        engine, timings = self._open_engine(), list[Timing]()
-        with self._handler.active():
-            self._handler.timings = timings
+    def stream(
+        self,
+        output_names: Sequence[str] | None,
+        input_feeds: Iterable[Mapping[str, Any]],
+        *,
+        depth: int = 2,
+    ) -> Iterator[list[Any]]:
+        """`run` for each of the feeds in order, with uploads, work and downloads overlapping.
+
+        Up to `depth` runs are under way at once, so feeds are taken ahead of the results. Their
+        arrays may be reused at once. An error comes after the results of all earlier feeds.
+        """
+        if depth < 1:
+            raise InvalidArgumentError(f"depth must be at least 1, not {depth}")
+        if isinstance(input_feeds, Mapping):
+            raise InvalidArgumentError("stream takes an iterable of feeds, not a single dict")
+        model, feeds, under_way = self.__open, iter(input_feeds), deque[list[Any]]()
+
+        def oldest() -> list[Any]:
+            with model.active():
+                return model.finish(under_way.popleft())
+
+        failure = None
+        while True:
             try:
-                engine.run(input_feed)
+                feed = next(feeds)
+                with model.active():
+                    under_way.append(model.start(output_names, feed))
+            except StopIteration:
+                break
+            except Exception as error:
+                failure = error
+                break
+            if len(under_way) == depth:
+                yield oldest()
+        while under_way:
+            yield oldest()
+        if failure is not None:
+            raise failure
+
+    # Measuring
+
+    def profile(self, input_feed: Mapping[str, Any]) -> Profile:
+        """Run once to compile and record, and once more to time each kernel on the GPU."""
+        model, timings = self.__open, list[Timing]()
+        with model.active():
+            model.compute(None, input_feed)
+            model.handler.timings = timings
+            try:
+                model.compute(None, input_feed)
             finally:
-                self._handler.timings = None
-        return timings
+                model.handler.timings = None
+        return Profile(timings, self.device.renderer)
+
+    def tune(self, input_feed: Mapping[str, Any]) -> None:
+        """Time the candidate tilings for these feeds' shapes, and keep the winners on disk."""
+        from webgl_engine.kernels.tuning import tune
+
+        model = self.__open
+        with model.active():
+            engine = model.engine_for(input_feed)
+            engine.start_afresh()
+            try:
+                with tune(engine.ctx):
+                    engine.run(input_feed)
+            finally:
+                # The losers' copies of the weights go too.
+                engine.start_afresh()
+
+    # Describing
+
+    @property
+    def device(self) -> Device:
+        return self.__open.handler.device
+
+    def placement(self) -> list[Placement]:
+        """Where each node of the optimised graph runs."""
+        return list(self.__open.main.placements)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(map(NodeArg, self.__open.inputs))
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(map(NodeArg, self.__open.outputs))
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The weights that a feed may replace."""
+        return list(map(NodeArg, self.__open.overridable))
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return copy.deepcopy(self.__open.metadata)
+
+    # The rest of onnxruntime's interface
+
+    def get_session_options(self) -> SessionOptions:
+        return self.__options
+
+    def get_providers(self) -> list[str]:
+        """This engine, then the CPU unless the fallback is refused."""
+        return get_available_providers()[: 2 if self.__recipe.fallback == "cpu" else 1]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: {} for name in self.get_providers()}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
+        check_providers(providers, provider_options)
+
+    def enable_fallback(self) -> None:
+        """In onnxruntime, this retries a failed run on another provider. Here there is none."""
+
+    disable_fallback = enable_fallback
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding()
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        _check_not_terminated(run_options)
+        if not iobinding.targets:
+            raise InvalidArgumentError("no output is bound")
+        iobinding.receive(self.run_tensors(list(iobinding.targets), iobinding.feeds))
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        _check_not_terminated(run_options)
+        return list(map(OrtValue, self.run_tensors(output_names, input_dict_ort_values)))
+
+    # Lifetime
 
     def close(self) -> None:
         """Free all that the session holds on the GPU. Tensors that it returned stay valid."""
-        self._engine = None
-        self._handler.dispose()
+        self.__open.close()
 
     def __enter__(self) -> Self:
         return self
@@ -106,31 +253,15 @@ class InferenceSession:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open_engine(self) -> Engine:
-        if self._engine is None:
-            raise ClosedError("the session has been closed")
-        return self._engine
+    def __getstate__(self) -> dict[str, Any]:
+        """The model, the options and a subclass's attributes, but nothing on the device."""
+        return {
+            name: value.portable() if isinstance(value, Recipe) else value
+            for name, value in vars(self).items()
+            if not isinstance(value, OpenModel)
+        }
 
-    def _compute(
-        self, engine: Engine, names: Sequence[str] | None, feeds: Mapping[str, Any]
-    ) -> list[Value]:
-        known = [info.name for info in self._outputs]
-        if unknown := [name for name in names or () if name not in known]:
-            raise InvalidArgumentError(f"the model has no output {unknown}; it has {known}")
-        outputs = engine.run(feeds)
-        return [outputs[name] for name in names or known]
 
-    def _start(
-        self, engine: Engine, names: Sequence[str] | None, feeds: Mapping[str, Any]
-    ) -> Callable[[], list[Any]]:
-        """Start a run and its downloads, and return the function that waits for them."""
-        values = self._compute(engine, names, feeds)
-        downloads = [map_tensors(self._handler.start_read, value) for value in values]
-        return lambda: [map_tensors(lambda wait: unwrap(wait()), item) for item in downloads]  # type: ignore[operator]
-
-    def _hand_over(self, tensor: Tensor) -> Tensor:
-        slot = tensor.storage.slot
-        if slot is None:
-            return tensor.to(self.device) if tensor.dtype in TEXTURE_TYPES else tensor
-        self._handler.manager.disown(slot.live_id())
-        return tensor.view(tensor.desc)
+def _check_not_terminated(options: RunOptions | None) -> None:
+    if options is not None and options.terminate:
+        raise EngineError("the run was cancelled: RunOptions.terminate is set")
