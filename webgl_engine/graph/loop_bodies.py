@@ -1,0 +1,40 @@
+"""What can be told of a Loop from its body, whose inputs are (trip, condition, *carried)."""
+
+from collections import Counter
+
+from webgl_engine.graph.ir import Graph, Node
+
+_RANDOM = {
+    "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike",
+}  # fmt: skip
+
+
+def condition_varies(body: Graph) -> bool:
+    """Whether the condition can differ from trip to trip. The one that comes in is always true."""
+    trip, _, *carried = body.inputs
+    varying = {trip, *carried}
+    for node in body.nodes:
+        if _is_random(node) or not varying.isdisjoint(node.reads()):
+            varying.update(node.outputs)
+    return body.outputs[0] in varying
+
+
+def appended_sequences(body: Graph) -> list[int]:
+    """The positions of the carried sequences that the body only adds to, at their end."""
+    uses = Counter([*body.outputs, *(name for node in body.nodes for name in node.reads())])
+    appends = {
+        (node.inputs[0], node.outputs[0])
+        for node in body.nodes
+        if (node.domain, node.op_type) == ("", "SequenceInsert") and not any(node.inputs[2:])
+    }
+    return [
+        position
+        for position, pair in enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False))
+        if pair in appends and all(uses[name] == 1 for name in pair)
+    ]
+
+
+def _is_random(node: Node) -> bool:
+    nested = (inner for graph in node.subgraphs() for inner in graph.nodes)
+    return node.op_type in _RANDOM or any(map(_is_random, nested))

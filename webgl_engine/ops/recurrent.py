@@ -1,0 +1,213 @@
+"""RNN, GRU and LSTM: one matrix product for all inputs, then a dispatch for each step.
+
+A step serves both directions. Narrow floats are computed in float32 throughout.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.context import Context, Input
+from webgl_engine.kernels.elementwise import cast
+from webgl_engine.kernels.formulas import REALS
+from webgl_engine.kernels.matmul import matmul
+from webgl_engine.ops.movement import concat
+from webgl_engine.ops.registry import operator
+from webgl_engine.ops.sequences import stack
+from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, INT32, Array, Shape
+from webgl_engine.textures.program import BY_AXES, Access
+from webgl_engine.textures.tensor import Tensor
+
+_ATTRIBUTES = (
+    "activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size",
+    "layout", "output_sequence",
+)  # fmt: skip
+# For each direction of a layer, whether it runs backwards.
+_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+# The defaults of the parameters that each activation takes: alpha, then beta.
+_PARAMETERS: dict[str, tuple[float, ...]] = {
+    **dict.fromkeys(("relu", "sigmoid", "softplus", "softsign", "tanh"), ()),
+    "affine": (1.0, 0.0),
+    "elu": (1.0,),
+    "hardsigmoid": (0.2, 0.5),
+    "leakyrelu": (0.01,),
+    "scaledtanh": (1.0, 1.0),
+    "thresholdedrelu": (1.0,),
+}
+# The lanes of a step's result.
+_HIDDEN, _CELL, _OUTPUT = range(3)
+_GATE_QUADS = Access(groups="axes", quads=True, masked=False)
+
+
+class _Cell(NamedTuple):
+    """`passes` are the kinds of shaders/recurrent/step.glsl that make one step."""
+
+    gates: int
+    activations: tuple[str, ...]
+    passes: tuple[str, ...]
+    input_forget: bool = False
+
+
+@operator("RNN", types=REALS, attributes=_ATTRIBUTES)
+def rnn(ctx: Context, *inputs: Any, **attributes: Any) -> tuple[Tensor, ...]:
+    return _layer(ctx, _Cell(1, ("tanh",), ("rnn",)), *inputs, **attributes)
+
+
+@operator("GRU", types=REALS, attributes=_ATTRIBUTES)
+def gru(
+    ctx: Context, *inputs: Any, linear_before_reset: int = 0, **attributes: Any
+) -> tuple[Tensor, ...]:
+    passes = ("gru",) if linear_before_reset else ("gates", "candidate")
+    return _layer(ctx, _Cell(3, ("sigmoid", "tanh"), passes), *inputs, **attributes)
+
+
+@operator("LSTM", types=REALS, attributes=_ATTRIBUTES)
+def lstm(
+    ctx: Context, *inputs: Any, input_forget: int = 0, **attributes: Any
+) -> tuple[Tensor, ...]:
+    cell = _Cell(4, ("sigmoid", "tanh", "tanh"), ("lstm",), bool(input_forget))
+    return _layer(ctx, cell, *inputs, **attributes)
+
+
+def _layer(
+    ctx: Context,
+    cell: _Cell,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    sequence_lens: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    p: Tensor | None = None,
+    *,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+    clip: float | None = None,
+    output_sequence: int = 0,
+    **activations: Any,
+) -> tuple[Tensor, ...]:
+    """Y and the final states. All comes and goes time first, or with `layout` batch first."""
+    if direction not in _BACKWARDS:
+        raise InvalidArgumentError(f"direction cannot be {direction!r}")
+    if x.rank != 3:
+        raise InvalidArgumentError(f"X must have three axes, not shape {list(x.shape)}")
+    backwards, dtype = _BACKWARDS[direction], FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    swap = (1, 0, 2) if layout else (0, 1, 2)
+    steps, batch, features = (x.shape[axis] for axis in swap)
+    ways, gates, units = len(backwards), cell.gates, hidden_size or r.shape[-1]
+
+    def given(name: str, tensor: Tensor | None, shape: Shape) -> Tensor:
+        if tensor is None:
+            return ctx.broadcast(ctx.constant(0, dtype), shape)
+        if tensor.shape != shape:
+            raise InvalidArgumentError(f"{name} has shape {list(tensor.shape)}, not {list(shape)}")
+        return cast(ctx, tensor, dtype)
+
+    def gates_last(tensor: Tensor, *outer: int, count: int = gates) -> Tensor:
+        return ctx.move_last(ctx.reshape(tensor, (*outer, count, units)), len(outer))
+
+    w = ctx.reshape(
+        given("W", w, (ways, gates * units, features)), (ways * gates * units, features)
+    )
+    r = given("R", r, (ways, gates * units, units)).transpose((0, 2, 1))
+    b = given("B", b, (ways, 2 * gates * units))
+    projected = matmul(ctx, cast(ctx, x, dtype), w.transpose()).transpose(swap)
+    quads = {
+        "projected": gates_last(projected, steps, batch, ways),
+        "bias": gates_last(ctx.slice(b, 1, 0, gates * units), ways),
+        "recurrent_bias": gates_last(ctx.slice(b, 1, gates * units, b.shape[1]), ways),
+        "peepholes": gates_last(given("P", p, (ways, 3 * units)), ways, count=3),
+    }
+    inputs: dict[str, Input] = {name: (view, _GATE_QUADS) for name, view in quads.items()}
+    inputs["weights"] = ctx.quad_input(gates_last(r, ways, units), (1, 1, 1, 1), masked=False)
+    inputs["lengths"] = _lengths(ctx, sequence_lens, steps, batch)
+    names, alphas, betas = _activations(cell, ways, **activations)
+    constants = {
+        "activations": names,
+        "parametrized": any(_PARAMETERS[name] for own in names for name in own),
+        "clips": clip is not None,
+        "peeps": p is not None,
+        "input_forget": cell.input_forget,
+    }
+
+    def run(kind: str, step: int, states: dict[str, Tensor]) -> list[Tensor]:
+        times = tuple(steps - 1 - step if backward else step for backward in backwards)
+        result = ctx.compute(
+            "recurrent/step",
+            inputs | {name: (state, BY_AXES) for name, state in states.items()},
+            dtype,
+            (ways, batch, 4 * units),
+            entry="index" if dtype == FLOAT64 else "quad",
+            constants=constants | {"kind": kind},
+            uniforms={"times": times, "alphas": alphas, "betas": betas, "clip": float(clip or 0)},
+            iterations=units,
+            flops=2 * ways * batch * gates * units * units,
+        )
+        return [result.view(result.desc.slice(2, lane, None, 4)) for lane in range(3)]
+
+    state_shape = (batch, ways, units) if layout else (ways, batch, units)
+    states = {"hidden": given("initial_h", initial_h, state_shape).transpose(swap)}
+    if gates == 4:
+        states["cell"] = given("initial_c", initial_c, state_shape).transpose(swap)
+    outputs = []
+    for step in range(steps):
+        lanes = run(cell.passes[0], step, states)
+        for kind in cell.passes[1:]:
+            lanes = run(kind, step, states | {"reset": lanes[0], "update": lanes[1]})
+        states = dict(zip(states, (lanes[_HIDDEN], lanes[_CELL]), strict=False))
+        outputs.append(lanes[_OUTPUT])
+
+    y = stack(ctx, outputs) if outputs else given("Y", None, (0, ways, batch, units))
+    y = _in_time_order(ctx, y, backwards)
+    finals = [state.transpose(swap) for state in states.values()]
+    results = (y.transpose((2, 0, 1, 3)) if layout else y, *finals)
+    return tuple(cast(ctx, result, x.dtype) for result in results)
+
+
+def _lengths(ctx: Context, lengths: Tensor | None, steps: int, batch: int) -> Tensor:
+    if lengths is None:
+        return ctx.broadcast(ctx.constant(steps, INT32), (batch,))
+    if (lengths.dtype, lengths.shape) != (INT32, (batch,)):
+        raise InvalidArgumentError(f"sequence_lens must be {batch} int32 values, not {lengths!r}")
+
+    def check(values: Array) -> None:
+        if ((values < 0) | (values > steps)).any():
+            raise InvalidArgumentError(f"sequence_lens {values.tolist()} are outside 0 to {steps}")
+
+    ctx.check(lengths, check)
+    return lengths
+
+
+def _activations(
+    cell: _Cell,
+    ways: int,
+    activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+) -> tuple[tuple[tuple[str, ...], ...], tuple[float, ...], tuple[float, ...]]:
+    """The names for each direction, and an alpha and a beta for every name."""
+    each = len(cell.activations)
+    names = [name.lower() for name in activations or cell.activations * ways][: each * ways]
+    if len(names) != each * ways or not _PARAMETERS.keys() >= set(names):
+        raise InvalidArgumentError(
+            f"the activations must be {each * ways} of {list(_PARAMETERS)}, not {list(activations)}"
+        )
+
+    def parameters(position: int, listed: Sequence[float]) -> tuple[float, ...]:
+        """The model lists values only for the activations that take one."""
+        remaining, defaults = iter(listed), (_PARAMETERS[name][position:] for name in names)
+        return tuple(float(next(remaining, own[0])) if own else 0.0 for own in defaults)
+
+    by_direction = tuple(tuple(names[way * each :][:each]) for way in range(ways))
+    return by_direction, parameters(0, activation_alpha), parameters(1, activation_beta)
+
+
+def _in_time_order(ctx: Context, y: Tensor, backwards: Sequence[bool]) -> Tensor:
+    """From [step, direction, ...] to [time, direction, ...]."""
+    parts = [
+        y.view(y.desc.slice(1, way, way + 1).slice(0, None, None, -1 if backward else 1))
+        for way, backward in enumerate(backwards)
+    ]
+    return parts[0] if len(parts) == 1 else concat(ctx, *parts, axis=1)
