@@ -1,0 +1,112 @@
+"""Every way of folding many values into one, as GLSL expressions that the kernels share."""
+
+import functools
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from webgl_engine.errors import UnsupportedError
+from webgl_engine.kernels.context import Context
+from webgl_engine.tensors.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT32,
+    UINT64,
+    DType,
+    element_type,
+    kind_of,
+)
+from webgl_engine.textures.codegen import glsl_type
+from webgl_engine.textures.program import Glsl
+from webgl_engine.textures.tensor import Tensor
+
+
+class Fold(NamedTuple):
+    """Each `value` gives a `term`, the function `combine` joins these, and `finish` sees the `total`.
+
+    The expressions may also use `count`, a float `parameter`, and the `centre` that an earlier fold
+    found for the same values. {to} converts to the type in which the fold works. For integers,
+    `integers` says what that is: their own, 64 bits, or float64.
+    """
+
+    combine: str = "add"
+    term: str = "value"
+    finish: str = "total"
+    integers: Literal["own", "wide", "real"] = "own"
+
+
+_SQUARE = "multiply(value, value)"
+FOLDS = {
+    "sum": Fold(),
+    "mean": Fold(finish="divide(total, {to}(count))", integers="wide"),
+    "prod": Fold("multiply"),
+    "max": Fold("maximum"),
+    "min": Fold("minimum"),
+    "l1": Fold(term="absolute(value)"),
+    "l2": Fold(term=_SQUARE, finish="sqrt_of(total)", integers="real"),
+    "lp": Fold(
+        term="power(absolute(value), {to}(parameter))",
+        finish="power(total, {to}(1) / {to}(parameter))",
+        integers="real",
+    ),
+    "sum_square": Fold(term=_SQUARE),
+    "log_sum": Fold(finish="log_of(total)", integers="real"),
+}
+
+
+def norm(p: float) -> Fold:
+    """The p-norm, to be run with `p` as its parameter."""
+    return FOLDS["l1" if p == 1 else "l2" if p == 2 else "lp"]
+
+
+def working_type(ctx: Context, fold: Fold, dtype: DType) -> DType:
+    """The type of a fold's terms and totals: never narrower than 32 bits."""
+    kind, wide = kind_of(dtype), dtype.itemsize == 8
+    if kind == "float":
+        return FLOAT64 if wide else FLOAT32
+    if fold.integers == "real":
+        if not ctx.capabilities.doubles:
+            raise UnsupportedError(f"on {dtype} this needs float64, which the device lacks")
+        return FLOAT64
+    if wide or fold.integers == "wide":
+        return INT64 if kind == "int" else UINT64
+    return INT32 if kind == "int" else UINT32
+
+
+def neutral(ctx: Context, fold: Fold, dtype: DType, working: DType) -> Tensor:
+    """The total of no values of `dtype`, as a uniform."""
+    if fold.combine in ("add", "multiply"):
+        return ctx.constant(fold.combine == "multiply", working)
+    element = element_type(dtype)
+    low = -(2 ** (element.bits - 1)) if element.kind == "int" else 0
+    high = 1 if element.kind == "bool" else low + 2**element.bits - 1
+    lowest, highest = (-np.inf, np.inf) if element.kind == "float" else (low, high)
+    return ctx.constant(highest if fold.combine == "minimum" else lowest, working)
+
+
+_CONVERTERS = {"ivec2": "to_int64", "uvec2": "to_uint64"}
+
+
+def converter(dtype: DType) -> Glsl:
+    """The library function that converts any value to the GLSL type of `dtype`."""
+    scalar = glsl_type(dtype)
+    return Glsl(_CONVERTERS.get(scalar, f"to_{scalar}"))
+
+
+class FoldCode(NamedTuple):
+    """A fold in one working type, for shaders/reduction/functions.glsl."""
+
+    type: Glsl
+    to: Glsl
+    combine: Glsl
+    term: Glsl
+    finish: Glsl
+
+
+@functools.cache
+def fold_code(fold: Fold, working: DType) -> FoldCode:
+    to = converter(working)
+    parts = (Glsl(part.format(to=to)) for part in (fold.combine, fold.term, fold.finish))
+    return FoldCode(glsl_type(working), to, *parts)

@@ -1,0 +1,20 @@
+"""Softmax and its relatives. Before opset 13 they work on all the axes from `axis` on, as one."""
+
+from webgl_engine.graph.ir import Node
+from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.formulas import REALS
+from webgl_engine.kernels.softmax import softmax
+from webgl_engine.ops.registry import operator
+from webgl_engine.tensors.desc import normalize_axis
+from webgl_engine.textures.tensor import Tensor
+
+
+@operator("Softmax", "LogSoftmax", types=REALS)
+def softmax_(ctx: Context, x: Tensor, *, axis: int | None = None, node: Node) -> Tensor:
+    return softmax(ctx, x, _axes(x, axis, node.opset), log=node.op_type == "LogSoftmax")
+
+
+def _axes(x: Tensor, axis: int | None, opset: int) -> range:
+    flattens = opset < 13
+    first = normalize_axis((1 if flattens else -1) if axis is None else axis, x.rank)
+    return range(first, x.rank if flattens else first + 1)
