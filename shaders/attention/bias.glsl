@@ -1,0 +1,23 @@
+{# What ONNX's Attention adds to the scores: the mask's value, or -infinity for a hidden key. #}
+float compute(int at[RANK]) {
+    int entry = at[0], head = at[1], query = at[2], key = at[3];
+    int position = query + past_keys;
+    bool visible = true;
+{% if "lengths" in inputs %}
+    int valid_keys = to_index(get_lengths(entry));
+    visible = key < valid_keys;
+    // An external cache already holds the queries' own keys, as its last valid ones.
+    if (has_past == 0) position += valid_keys - output_shape[2];
+{% endif %}
+    if (reach[0] >= 0 && position - key > reach[0]) visible = false;
+    if (reach[1] >= 0 && key - position > reach[1]) visible = false;
+{% if "mask" in inputs %}
+    if (!visible || key >= mask_shape[3]) return -INFINITY;
+  {% if mask.kind == "bool" %}
+    visible = get_mask(entry, head, query, key);
+  {% else %}
+    return get_mask(entry, head, query, key);
+  {% endif %}
+{% endif %}
+    return visible ? 0.0 : -INFINITY;
+}

@@ -1,0 +1,20 @@
+{# A batched matrix product, for any tiling in this folder. `V` is the type of four sums. #}
+
+// Where a row of A starts.
+#define Row int
+Row find_row(int batch, int row) { return a_row(batch, row); }
+
+// A place along the sum, counted in quads.
+#define Depth int
+Depth find_depth(int k) { return k; }
+
+{{ V }} load_a(Row row, Depth k) { return {{ V }}(a_quad(row, k)); }
+
+{{ V }} load_b(int batch, Depth k, int lane, int quad) {
+{% if a.ragged %}
+    if (4 * k + lane >= b_shape[1]) return {{ V }}(0);
+{% endif %}
+    return {{ V }}(get4_b(batch, 4 * k + lane, quad));
+}
+
+{% include "product/" + tiling.method %}

@@ -1,0 +1,81 @@
+{# The work group stages STEP quads of the sum at a time in shared memory. Each thread fetches its
+   share of the next stage into registers before it multiplies, which hides the fetch's latency. #}
+{% import "product/tiles" as tiles %}
+{% include "elementwise/epilogue" %}
+{{ tiles.declarations(tiling, V) }}
+{% set a_count, b_count = tiling.tile_rows * tiling.step, 4 * tiling.step * tiling.tile_quads %}
+{% set a_shares, b_shares = range(0, a_count, tiling.threads), range(0, b_count, tiling.threads) %}
+const int STEP = {{ tiling.step }};
+// A lies in `scratch` as [STEP][TILE_ROWS + 1], where the 1 avoids bank conflicts, and B after it
+// as [4 * STEP][TILE_QUADS].
+const int A_STRIDE = TILE_ROWS + 1, B_START = STEP * A_STRIDE;
+const int STAGE_SIZE = B_START + 4 * STEP * TILE_QUADS;
+
+{% macro fetch(first) %}
+        {
+            int k = {{ first }} + a_depth;
+            Depth depth = find_depth(k);
+  {% for share in a_shares %}
+            next_a{{ loop.index0 }} = k < depth_quads ? load_a(row{{ loop.index0 }}, depth) : {{ V }}(0);
+  {% endfor %}
+        }
+  {% for share in b_shares %}
+        {
+            int line = b_line + {{ share // tiling.tile_quads }}, k = {{ first }} + (line >> 2);
+            next_b{{ loop.index0 }} = k < depth_quads ? load_b(batch, find_depth(k), line & 3, b_quad) : {{ V }}(0);
+        }
+  {% endfor %}
+{% endmacro %}
+
+void compute(int group) {
+{{ tiles.begin(tiling, V) }}
+    int a_line = int(id / uint(STEP)), a_depth = int(id % uint(STEP));
+    int b_line = int(id / uint(TILE_QUADS));
+    int b_quad = min(first_quad + int(id % uint(TILE_QUADS)), quads - 1);
+{% for share in a_shares %}
+    Row row{{ loop.index0 }} = find_row(batch, min(first_row + a_line + {{ share // tiling.step }}, rows - 1));
+    {{ V }} next_a{{ loop.index0 }};
+{% endfor %}
+{% for share in b_shares %}
+    {{ V }} next_b{{ loop.index0 }};
+{% endfor %}
+{{ fetch(0) }}
+    int stage = 0;
+    for (int first = 0; first < depth_quads; first += STEP) {
+{% for share in a_shares %}
+        {% if share + tiling.threads > a_count %}if (id < {{ a_count - share }}u) {% endif -%}
+        scratch[stage + a_depth * A_STRIDE + a_line + {{ share // tiling.step }}] = next_a{{ loop.index0 }};
+{% endfor %}
+{% for share in b_shares %}
+        {% if share + tiling.threads > b_count %}if (id < {{ b_count - share }}u) {% endif -%}
+        scratch[stage + B_START + int(id) + {{ share }}] = next_b{{ loop.index0 }};
+{% endfor %}
+        barrier();
+        if (first + STEP < depth_quads) {
+{{ fetch("first + STEP") }}        }
+
+{% for offset in range(0, tiling.step, tiling.slices) %}
+        {
+            int k = {{ offset }} + slice;
+            {{ V }} b;
+  {% for i in range(tiling.rows) %}
+            {{ V }} a{{ i }} = scratch[stage + k * A_STRIDE + y + {{ i }} * DOWN];
+  {% endfor %}
+  {% for lane in range(4) %}
+    {% for j in range(tiling.quads) %}
+            b = scratch[stage + B_START + (4 * k + {{ lane }}) * TILE_QUADS + x + {{ j }} * ACROSS];
+{{ tiles.accumulate(tiling, lane, j) }}{% endfor %}
+  {% endfor %}
+        }
+{% endfor %}
+{% if tiling.stages == 2 %}
+        // The next stage goes to the other half, so slower threads may go on reading this one.
+        stage = STAGE_SIZE - stage;
+{% else %}
+        barrier();
+{% endif %}
+    }
+{% if tiling.stages == 2 and tiling.slices > 1 %}
+    barrier();
+{% endif %}
+{{ tiles.end(tiling, V) }}}

@@ -1,0 +1,207 @@
+"""MatMul, Gemm and Conv, in every mode and under every tiling."""
+
+import json
+
+import numpy as np
+import pytest
+from support import check, make_model, node, normal, relative_error, run_reference
+
+import webgl_engine as we
+from webgl_engine.kernels import tuning
+from webgl_engine.kernels.tilings import GPU_TILINGS, PLAIN, SOFTWARE_TILINGS, Problem, rank
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((1, 1), (1, 1)),
+        ((13, 5), (5, 3)),
+        ((2, 3, 5, 8), (8, 12)),
+        ((2, 1, 5, 7), (3, 7, 3)),
+        ((3, 5, 13), (3, 13, 5)),
+        ((7,), (2, 7, 3)),
+        ((3, 7), (7,)),
+        ((7,), (7,)),
+        ((0, 3), (3, 5)),
+    ],
+)
+def test_matmul_shapes(device, a, b):
+    check(device, node("MatMul", "a b"), {"a": normal(*a), "b": normal(*b, seed=1)})
+
+
+def test_matmul_over_nothing_is_zero(device):
+    feeds = {"a": normal(3, 0), "b": normal(0, 5)}
+    check(device, node("MatMul", "a b"), feeds, reference=run_reference)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.float64, np.float16])
+def test_matmul_types(device, dtype):
+    rng = np.random.default_rng(0)
+    high = {np.int64: 2**29, np.float64: 2**24, np.float16: 8}.get(dtype, 2**13)
+    a, b = (rng.integers(0, high, shape).astype(dtype) for shape in [(2, 5, 7), (7, 3)])
+    check(
+        device, node("MatMul", "a b"), {"a": a}, {"b": b}, reference=run_reference, rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("trans_a", "trans_b", "bias"), [(0, 1, (3,)), (1, 0, (13, 1)), (1, 1, ())]
+)
+def test_gemm(device, trans_a, trans_b, bias):
+    a, b = normal(13, 5), normal(5, 3)
+    gemm = node("Gemm", "a b c", alpha=0.5, beta=-2.0, transA=trans_a, transB=trans_b)
+    weights = {"b": b.T.copy() if trans_b else b, "c": normal(*bias)}
+    check(device, gemm, {"a": a.T.copy() if trans_a else a}, weights)
+
+
+CONVOLUTIONS = {
+    "pointwise": ((2, 5, 3, 13), (3, 5, 1, 1), {}),
+    "strided pointwise": ((1, 8, 5, 13), (8, 8, 1, 1), {"strides": [2, 3]}),
+    "padded pointwise": ((1, 3, 3, 5), (5, 3, 1, 1), {"pads": [0, 0, 1, 2]}),
+    "dilated": ((2, 5, 13, 9), (13, 5, 3, 2), {"dilations": [2, 3], "pads": [1, 0, 2, 3]}),
+    "same": ((1, 3, 13, 8), (4, 3, 3, 3), {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
+    "aligned groups": ((2, 6, 5, 5), (16, 3, 3, 3), {"group": 2, "pads": [1] * 4}),
+    "ragged groups": ((1, 6, 5, 5), (9, 2, 2, 3), {"group": 3}),
+    "depthwise": ((2, 5, 7, 13), (5, 1, 3, 3), {"group": 5, "strides": [2, 1], "pads": [1] * 4}),
+    "wide depthwise": ((1, 3, 9, 9), (3, 1, 7, 7), {"group": 3, "pads": [3] * 4}),
+    "1-d": ((2, 3, 13), (5, 3, 5), {"pads": [2, 1]}),
+    "3-d": ((1, 5, 3, 5, 4), (3, 5, 2, 3, 1), {"pads": [1, 1, 0, 0, 1, 1]}),
+}
+
+
+@pytest.mark.parametrize(("x", "w", "attributes"), CONVOLUTIONS.values(), ids=CONVOLUTIONS)
+def test_conv(device, x, w, attributes):
+    weights = {"w": normal(*w), "b": normal(w[0])}
+    check(device, node("Conv", "x w b", **attributes), {"x": normal(*x)}, weights)
+
+
+def test_conv_with_fed_weights(device):
+    feeds = [{"x": normal(1, 3, 5, 5), "w": normal(5, 3, 3, 3, seed=seed)} for seed in (1, 2)]
+    check(device, node("Conv", "x w"), feeds)
+
+
+def test_conv_in_float64(device):
+    x, w = normal(1, 3, 5, 5, dtype=np.float64), normal(5, 3, 3, 3, dtype=np.float64)
+    check(device, node("Conv", "x w"), {"x": x}, {"w": w}, reference=run_reference, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("x", "w"), [((1, 30_000, 4, 3), (2, 30_000, 3, 3)), ((1, 1, 70_003), (1, 1, 70_000))]
+)
+def test_conv_longer_than_a_loop_may_run(device, x, w):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(0, 3, shape).astype(np.float32) for shape in (x, w))
+    check(device, node("Conv", "x w"), {"x": x}, {"w": w}, rtol=0, atol=0)
+
+
+def residual_block(channels):
+    nodes = [
+        node("Conv", "x w1 b", "first", pads=[1] * 4),
+        node("Relu", "first", "active"),
+        node("Conv", "active w2", "second"),
+        node("BatchNormalization", "second b b b variance", "normal"),
+        node("Add", "normal active", "sum"),
+        node("Relu", "sum"),
+    ]
+    weights = {
+        "w1": normal(channels, 5, 3, 3) / 6,
+        "w2": normal(channels, channels, 1, 1) / 8,
+        "b": normal(channels),
+        "variance": np.abs(normal(channels)) + 1,
+    }
+    return nodes, weights
+
+
+def test_bias_normalisation_residual_and_activation_fuse(device):
+    nodes, weights = residual_block(13)
+    stats = device.stats()
+    with we.InferenceSession(
+        make_model(nodes, {"x": normal(1, 5, 3, 5)}, weights), device=device
+    ) as s:
+        s.run_tensors(None, {"x": normal(1, 5, 3, 5)})
+    # Packing the input, two convolutions, and unpacking the output.
+    assert device.stats().dispatches - stats.dispatches == 4
+    check(device, nodes, {"x": normal(1, 5, 3, 5)}, weights)
+
+
+def test_an_epilogue_that_enlarges_the_result_runs_apart(device):
+    nodes = [node("MatMul", "a w", "product"), node("Add", "product b")]
+    check(device, nodes, {"a": normal(1, 5), "b": normal(2, 3, 3)}, {"w": normal(5, 3)})
+
+
+def every_tiling():
+    for index, tiling in enumerate((PLAIN, *SOFTWARE_TILINGS, *GPU_TILINGS)):
+        # Compiling them all takes a software renderer minutes.
+        marks = () if index % 12 == 0 else pytest.mark.slow
+        yield pytest.param(tiling, id="-".join(map(str, tiling)), marks=marks)
+
+
+@pytest.mark.parametrize("tiling", list(every_tiling()))
+def test_every_tiling_on_awkward_sizes(compute_device, monkeypatch, tiling):
+    monkeypatch.setattr(tuning.Chooser, "choose", lambda *arguments: tiling)
+    conv = node("Conv", "x w b", pads=[1, 0, 1, 2], group=2)
+    weights = {"w": normal(72, 13, 3, 3) / 8, "b": normal(72)}
+    check(compute_device, conv, [{"x": normal(2, 26, 9, 15)}, {"x": normal(1, 26, 1, 1)}], weights)
+    sizes = [(2, 261, 269, 133), (3, 1, 1, 1)]
+    feeds = [{"a": normal(n, m, k) / 8, "b": normal(n, k, c, seed=1)} for n, m, k, c in sizes]
+    check(compute_device, node("MatMul", "a b"), feeds)
+
+
+def test_small_outputs_split_the_sum_and_large_ones_do_not():
+    def best(problem):
+        return rank(GPU_TILINGS, problem, 132)[0][1]
+
+    assert best(Problem(1, 49, 128, 1152, 9)).slices > 1
+    assert best(Problem(1, 4096, 1024, 1024)).slices == 1
+
+
+def test_half_precision_halves_the_weights(device):
+    nodes, weights = residual_block(256)
+    feeds = {"x": normal(1, 5, 3, 5)}
+    model, results, sizes = make_model(nodes, feeds, weights), [], []
+    for precision in ("float32", "float16"):
+        before = device.stats().bytes_uploaded
+        with we.InferenceSession(model, device=device, precision=precision) as session:
+            results += session.run(None, feeds)
+        sizes.append(device.stats().bytes_uploaded - before)
+    assert results[1].dtype == np.float32
+    assert 0 < relative_error(results[1], results[0]) < 2e-3
+    assert sizes[1] < 0.52 * sizes[0]
+
+
+@pytest.fixture
+def cache_file(monkeypatch, tmp_path):
+    path = tmp_path / "cache" / "tilings.json"
+    monkeypatch.setattr(tuning, "cache_path", lambda driver: path)
+    monkeypatch.setattr(tuning, "_WARM_UP_SECONDS", 0.01)
+    return path
+
+
+def tuned_product(device):
+    feeds, weights = {"a": normal(13, 20)}, {"w": normal(20, 12)}
+    with we.InferenceSession(make_model(node("MatMul", "a w"), feeds, weights), device=device) as s:
+        s.tune(feeds)
+        assert relative_error(s.run(None, feeds)[0], feeds["a"] @ weights["w"]) < 1e-6
+    return feeds, weights
+
+
+def test_later_sessions_use_the_tuners_winners(compute_device, cache_file, monkeypatch):
+    feeds, weights = tuned_product(compute_device)
+    assert len(json.loads(cache_file.read_text())["winners"]) == 1
+    monkeypatch.delattr(tuning.tilings, "rank")
+    check(compute_device, node("MatMul", "a w"), feeds, weights)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[: len(text) // 2],
+        lambda text: "[]",
+        lambda text: json.dumps(json.loads(text) | {"winners": [[[1, 13, 3, 5, 1], [3, 0, 9]]]}),
+        lambda text: json.dumps(json.loads(text) | {"winners": [[[1], [[]]]]}),
+    ],
+)
+def test_a_damaged_tuning_cache_is_ignored(compute_device, cache_file, damage):
+    feeds, weights = tuned_product(compute_device)
+    cache_file.write_text(damage(cache_file.read_text()))
+    check(compute_device, node("MatMul", "a w"), feeds, weights)

@@ -1,0 +1,187 @@
+"""Convolution in any number of dimensions. Results are packed along their channels."""
+
+from math import prod
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
+from webgl_engine.kernels.matmul import multiply_rows
+from webgl_engine.kernels.product import SUM_TYPES, add_halves, max_depth, multiply, summing_type
+from webgl_engine.kernels.tilings import Problem
+from webgl_engine.kernels.window import Window
+from webgl_engine.tensors.dtypes import DType, Shape, kind_of
+from webgl_engine.textures.layouts import Layout, quads
+from webgl_engine.textures.program import BY_AXES, Access, Uniform
+from webgl_engine.textures.tensor import Tensor
+
+
+def convolve(
+    ctx: Context,
+    x: Tensor,
+    w: Tensor,
+    window: Window,
+    groups: int = 1,
+    epilogue: Epilogue = NO_EPILOGUE,
+    dtype: DType | None = None,
+) -> Tensor:
+    """`x` is [N, C, spatial...] and `w` is [M, C / groups, kernel...]."""
+    outputs, channels, taps = w.shape[0], w.shape[1], prod(window.kernel)
+    if groups < 1 or x.rank != w.rank or x.shape[1] != channels * groups or outputs % groups:
+        raise InvalidArgumentError(
+            f"weights {list(w.shape)} in {groups} groups do not fit the input {list(x.shape)}"
+        )
+    dtype = x.dtype if dtype is None else dtype
+    shape = (x.shape[0], outputs, *window.output)
+    depthwise = groups > 1 and channels == 1 and outputs == groups
+    tiled = dtype.itemsize < 8 and (groups == 1 or outputs // groups % 4 == 0 or depthwise)
+    if tiled:
+        too_long = taps * quads(channels) > max_depth(ctx)
+    else:
+        too_long = taps * (channels + 2) > ctx.iteration_budget
+    if too_long and (channels > 1 or taps > 1):
+        return _in_halves(ctx, x, w, window, groups, epilogue, dtype)
+    if not tiled:
+        return epilogue.apply(ctx, _general(ctx, x, w, window, groups, dtype, shape))
+    if depthwise:
+        return _depthwise(ctx, x, w, window, dtype, shape, epilogue)
+    if groups == 1 and taps == 1 and _picks_pixels(window, x.shape[2:]):
+        return _pointwise(ctx, x, w, window, dtype, shape, epilogue)
+
+    spatial = range(3, x.rank + 1)
+    x = ctx.reshape(x, (x.shape[0], groups, channels, *x.shape[2:]))
+    w = ctx.reshape(w, (groups, outputs // groups, *w.shape[1:]))
+    inputs = {
+        "a": ctx.quad_input(x.transpose([0, *spatial, 1, 2]), (1,) * x.rank),
+        "b": ctx.quad_input(
+            w.transpose([0, *spatial, 2, 1]), (1, len(spatial), 1, 1), masked=False
+        ),
+    }
+    rows = shape[0] * prod(window.output)
+    problem = Problem(groups, rows, quads(outputs // groups), taps * quads(channels), taps)
+    uniforms = _geometry(window) | {
+        "channel_quads": quads(channels),
+        "inverse_channel_quads": 1 / max(quads(channels), 1),
+    }
+    return multiply(
+        ctx,
+        "product/conv",
+        inputs,
+        problem,
+        dtype,
+        shape,
+        1,
+        epilogue,
+        grouped=True,
+        constants={"kernel": window.kernel},
+        uniforms=uniforms,
+    )
+
+
+def _geometry(window: Window) -> dict[str, Uniform]:
+    return {
+        "strides": window.strides,
+        "dilations": window.dilations,
+        "pads": window.pads_before,
+        "output_sizes": window.output,
+    }
+
+
+def _picks_pixels(window: Window, sizes: Shape) -> bool:
+    """Whether a window of one tap visits every stride-th pixel, and no padding."""
+    picked = tuple(-(-size // step) for size, step in zip(sizes, window.strides, strict=True))
+    return picked == window.output and not any(window.pads_before)
+
+
+def _pointwise(
+    ctx: Context,
+    x: Tensor,
+    w: Tensor,
+    window: Window,
+    dtype: DType,
+    shape: Shape,
+    epilogue: Epilogue,
+) -> Tensor:
+    """With one tap, the pixels (every stride-th of them) are the rows of a plain product."""
+    pixels = x.desc
+    for axis, stride in enumerate(window.strides, 2):
+        if stride > 1:
+            pixels = pixels.slice(axis, None, None, stride)
+    matrix = ctx.reshape(w, w.shape[:2]).transpose()
+    return multiply_rows(ctx, ctx.move_last(x.view(pixels), 1), matrix, dtype, shape, 1, epilogue)
+
+
+def _depthwise(
+    ctx: Context,
+    x: Tensor,
+    w: Tensor,
+    window: Window,
+    dtype: DType,
+    shape: Shape,
+    epilogue: Epilogue,
+) -> Tensor:
+    fused, taps = epilogue.fuse(ctx, dtype, shape, 1), prod(window.kernel)
+    result = ctx.compute(
+        "product/depthwise",
+        {
+            "x": ctx.quad_input(ctx.move_last(x, 1), (1,) * x.rank, masked=False),
+            "w": ctx.quad_input(ctx.move_last(w, 0), (w.rank - 1, 1), masked=False),
+            **fused.inputs,
+        },
+        fused.expression.dtype,
+        shape,
+        layout=Layout.packed(1, half=ctx.halves(fused.expression.dtype)),
+        entry="quad",
+        constants={
+            "kernel": window.kernel,
+            "taps": taps,
+            "V": SUM_TYPES[kind_of(dtype)],
+            "epilogue": fused.expression,
+        },
+        uniforms=_geometry(window),
+        iterations=taps,
+        flops=2 * taps * prod(shape),
+    )
+    return fused.rest.apply(ctx, result)
+
+
+def _general(
+    ctx: Context, x: Tensor, w: Tensor, window: Window, groups: int, dtype: DType, shape: Shape
+) -> Tensor:
+    taps = prod(window.kernel)
+    return ctx.compute(
+        "product/general_conv",
+        {"x": (x, BY_AXES), "w": (w, Access(groups=(1, 1, w.rank - 2)))},
+        dtype,
+        shape,
+        layout=ctx.layout_like(x),
+        entry="coordinates",
+        constants={"kernel": window.kernel},
+        uniforms=_geometry(window) | {"group_outputs": shape[1] // groups},
+        iterations=taps * (w.shape[1] + 2),
+        flops=2 * taps * w.shape[1] * prod(shape),
+    )
+
+
+def _in_halves(
+    ctx: Context,
+    x: Tensor,
+    w: Tensor,
+    window: Window,
+    groups: int,
+    epilogue: Epilogue,
+    dtype: DType,
+) -> Tensor:
+    """A sum too long for one pass is two convolutions, each with half of the weights."""
+    axis = max(range(1, w.rank), key=lambda axis: w.shape[axis])
+    extent, halves = w.shape[axis], []
+    for start, stop in ((0, extent // 2), (extent // 2, extent)):
+        weights, source, pads = ctx.slice(w, axis, start, stop), x, list(window.pads_before)
+        if axis == 1:
+            grouped = ctx.reshape(x, (x.shape[0], groups, extent, *x.shape[2:]))
+            kept = (x.shape[0], groups * (stop - start), *x.shape[2:])
+            source = ctx.reshape(ctx.slice(grouped, 2, start, stop), kept)
+        else:
+            pads[axis - 2] -= start * window.dilations[axis - 2]
+        part = window._replace(kernel=weights.shape[2:], pads_before=tuple(pads))
+        halves.append(convolve(ctx, source, weights, part, groups, dtype=summing_type(dtype)))
+    return add_halves(ctx, halves, dtype, epilogue)

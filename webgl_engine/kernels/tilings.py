@@ -1,0 +1,114 @@
+"""The ways of tiling a matrix product, and a model of what each would cost."""
+
+import functools
+from typing import NamedTuple
+
+from webgl_engine.textures.program import Glsl
+
+
+class Problem(NamedTuple):
+    """`batches` products of `rows` x `depth` by `depth` x `quads`; the last two count quads."""
+
+    batches: int
+    rows: int
+    quads: int
+    depth: int
+    taps: int = 1
+
+
+class Tiling(NamedTuple):
+    """A work group of `across` x `down` x `slices` threads.
+
+    Each thread sums `rows` x `quads` texels of the output, over one of `slices` interleaved parts
+    of the depth. With a `step`, that many quads of the depth are staged in shared memory at a time,
+    in `stages` alternating buffers.
+    """
+
+    across: int
+    down: int
+    slices: int
+    rows: int
+    quads: int
+    step: int = 0
+    stages: int = 1
+
+    @property
+    def method(self) -> Glsl:
+        return Glsl("staged" if self.step else "direct" if self.threads > 1 else "plain")
+
+    @property
+    def threads(self) -> int:
+        return self.across * self.down * self.slices
+
+    @property
+    def tile_rows(self) -> int:
+        return self.down * self.rows
+
+    @property
+    def tile_quads(self) -> int:
+        return self.across * self.quads
+
+    @property
+    def shared_quads(self) -> int:
+        staged = self.stages * self.step * (self.tile_rows + 1 + 4 * self.tile_quads)
+        return max(staged, self.threads * self.rows * self.quads if self.slices > 1 else 0)
+
+    def tiles(self, problem: Problem) -> tuple[int, int]:
+        """How many tiles cover one product, across and down."""
+        return -(-problem.quads // self.tile_quads), -(-problem.rows // self.tile_rows)
+
+
+PLAIN = Tiling(1, 1, 1, 1, 1)
+
+# fmt: off
+GPU_TILINGS = (
+    Tiling(16, 16, 1, 8, 2, 4, 2), Tiling(16, 16, 1, 8, 2, 4, 1), Tiling(8, 16, 1, 8, 2, 4, 2),
+    Tiling(8, 32, 1, 8, 2, 4, 2), Tiling(16, 8, 1, 8, 2, 4, 2), Tiling(8, 8, 1, 8, 2, 4, 2),
+    Tiling(16, 16, 1, 8, 1, 4, 2), Tiling(16, 16, 1, 4, 2, 4, 2), Tiling(8, 16, 1, 8, 1, 4, 2),
+    Tiling(8, 32, 1, 4, 1, 4, 2), Tiling(4, 32, 1, 4, 1, 4, 2), Tiling(4, 32, 1, 4, 2, 4, 2),
+    Tiling(16, 16, 1, 4, 1, 8, 2), Tiling(16, 8, 1, 4, 1, 4, 2), Tiling(8, 16, 1, 4, 1, 4, 2),
+    Tiling(16, 8, 2, 8, 1, 8, 2), Tiling(16, 8, 2, 4, 1, 8, 2), Tiling(8, 16, 2, 4, 1, 8, 2),
+    Tiling(8, 8, 4, 8, 1, 8, 2), Tiling(8, 8, 4, 8, 1, 16, 1), Tiling(16, 4, 4, 8, 1, 16, 1),
+    Tiling(8, 8, 4, 4, 1, 8, 2), Tiling(8, 8, 4, 4, 1, 16, 2), Tiling(8, 8, 8, 4, 1, 16, 2),
+    Tiling(8, 8, 8, 4, 1, 32, 1), Tiling(8, 4, 8, 8, 1, 32, 1), Tiling(16, 8, 4, 4, 1, 16, 1),
+    Tiling(8, 4, 8, 4, 1, 16, 2), Tiling(8, 4, 16, 4, 1, 32, 1), Tiling(8, 4, 8, 4, 1, 32, 1),
+    Tiling(4, 4, 16, 4, 1, 32, 2), Tiling(4, 4, 32, 4, 1, 64, 1), Tiling(8, 2, 32, 4, 1, 64, 1),
+    Tiling(8, 8, 2, 2, 1, 8, 2), Tiling(8, 8, 4, 2, 1, 16, 1),
+    Tiling(8, 16, 1, 4, 1), Tiling(8, 16, 1, 2, 1), Tiling(4, 32, 1, 4, 1), Tiling(1, 128, 1, 4, 1),
+    Tiling(4, 32, 1, 4, 2), Tiling(2, 64, 1, 4, 2), Tiling(8, 4, 4, 4, 1), Tiling(8, 4, 4, 2, 1),
+    Tiling(8, 4, 8, 2, 1), Tiling(8, 2, 16, 4, 1), Tiling(4, 1, 32, 4, 1), Tiling(4, 2, 32, 2, 1),
+    Tiling(4, 1, 64, 4, 1), Tiling(4, 1, 64, 8, 1), Tiling(2, 1, 64, 1, 1), Tiling(8, 1, 32, 1, 1),
+)
+# fmt: on
+
+# A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.
+SOFTWARE_TILINGS = (Tiling(1, 8, 1, 8, 4), Tiling(8, 1, 1, 1, 1), Tiling(1, 8, 1, 4, 1))
+
+
+def gpu_cost(tiling: Tiling, problem: Problem, processors: int) -> float:
+    """Estimated clock cycles."""
+    across, down = tiling.tiles(problem)
+    groups = -(-problem.batches * across * down // processors)
+    steps = -(-problem.depth // (tiling.step or tiling.slices))
+    depth = steps * (tiling.step or tiling.slices)
+    products = tiling.tile_rows * tiling.tile_quads * 16 * depth / 100
+    loads = tiling.across * tiling.down * (tiling.rows + 4 * tiling.quads) * depth
+    fetches = (tiling.tile_rows + 4 * tiling.tile_quads) * depth if tiling.step else loads
+    busy = max(products, fetches / 2.5, loads / 12)
+    return max(groups * busy, steps * 600 + busy)
+
+
+def software_cost(tiling: Tiling, problem: Problem) -> float:
+    across, down = tiling.tiles(problem)
+    fetches = tiling.rows + 4 * tiling.quads
+    return across * down * (50 * fetches + 16 * tiling.rows * tiling.quads)
+
+
+@functools.lru_cache(maxsize=4096)
+def rank(
+    candidates: tuple[Tiling, ...], problem: Problem, processors: int
+) -> list[tuple[float, Tiling]]:
+    """The candidates with their estimated costs, the cheapest first."""
+    if candidates == SOFTWARE_TILINGS:
+        return sorted((software_cost(tiling, problem), tiling) for tiling in candidates)
+    return sorted((gpu_cost(tiling, problem, processors), tiling) for tiling in candidates)

@@ -1,0 +1,149 @@
+"""Choosing a tiling: from the cost model, or from timings that `tune` has stored."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import platformdirs
+
+from webgl_engine.gl.hardware import driver_identity, processor_count
+from webgl_engine.kernels import tilings
+from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.tilings import PLAIN, Problem, Tiling
+from webgl_engine.textures.plan import Plan
+from webgl_engine.textures.steps import Step
+
+logger = logging.getLogger(__name__)
+
+CACHE_FORMAT = 1
+
+# Compiling takes as long as thousands of runs, so when only the sizes change, a tiling that the
+# layer already has stays unless it is this much slower than the best.
+_TOLERATED_SLOWDOWN = 1.5
+# Tilings whose estimate is this far behind the best are not worth timing.
+_HOPELESS_SLOWDOWN = 3.0
+_SECONDS_PER_TIMING = 0.002
+# An idle GPU lowers its clock, and compiling leaves it idle.
+_WARM_UP_SECONDS = 1.0
+
+
+def cache_path(driver: str) -> Path:
+    name = hashlib.sha256(driver.encode()).hexdigest()[:16]
+    return platformdirs.user_cache_path("webgl-engine") / f"tilings-{name}.json"
+
+
+class Chooser:
+    """The tilings of one session."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._driver = driver_identity(ctx.handler.gpu)
+        self._processors = processor_count(ctx.handler.gpu)
+        self.candidates: tuple[Tiling, ...] = (PLAIN,)
+        if ctx.capabilities.stage == "compute":
+            known = tilings.GPU_TILINGS if ctx.uses_work_groups else tilings.SOFTWARE_TILINGS
+            room = ctx.capabilities.shared_memory_bytes
+            self.candidates = tuple(t for t in known if 16 * t.shared_quads <= room)
+        self._winners = self._load()
+        self._in_use: dict[tuple[str, int], list[Tiling]] = {}
+        self._timed: set[Problem] | None = None
+
+    def choose(self, problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
+        if len(self.candidates) == 1 or 0 in problem:
+            return self.candidates[0]
+        if self._timed is not None and problem not in self._timed and self._ctx.handler.tape:
+            self._winners[problem] = self._fastest(problem, launch)
+            self._timed.add(problem)
+        if problem in self._winners:
+            return self._winners[problem]
+        ranking = tilings.rank(self.candidates, problem, self._processors)
+        in_use = self._in_use.setdefault((self._ctx.handler.label, problem.taps), [])
+        for cost, tiling in ranking:
+            if cost > _TOLERATED_SLOWDOWN * ranking[0][0]:
+                break
+            if tiling in in_use:
+                return tiling
+        in_use.append(ranking[0][1])
+        return ranking[0][1]
+
+    @contextlib.contextmanager
+    def tuning(self) -> Iterator[None]:
+        self._timed = set()
+        try:
+            yield
+        finally:
+            self._timed = None
+        if self._winners:
+            self._save()
+
+    def _fastest(self, problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
+        """Candidates go on the tape like any step. Nothing reads them, so the plan drops them."""
+        tape = self._ctx.handler.tape
+        assert tape is not None
+        ranking = tilings.rank(self.candidates, problem, self._processors)
+        compiled_before = self._ctx.handler.gpu.driver.stats.programs_compiled
+        steps = {}
+        for cost, tiling in ranking:
+            if cost <= _HOPELESS_SLOWDOWN * ranking[0][0]:
+                launch(tiling)
+                steps[tiling] = tape.steps[-1]
+        for step in steps.values():
+            time_step(self._ctx, step, 0)
+        if self._ctx.handler.gpu.driver.stats.programs_compiled > compiled_before:
+            time_step(self._ctx, steps[ranking[0][1]], _WARM_UP_SECONDS)
+        return min(steps, key=lambda t: time_step(self._ctx, steps[t], _SECONDS_PER_TIMING))
+
+    def _load(self) -> dict[Problem, Tiling]:
+        """A cache that is damaged, or was written for other tilings or another driver, is empty."""
+        try:
+            stored = json.loads(cache_path(self._driver).read_text("utf-8"))
+            if (stored["format"], stored["driver"]) != (CACHE_FORMAT, self._driver):
+                return {}
+            known = {tiling: tiling for tiling in self.candidates}
+            pairs = [(Problem(*problem), tuple(tiling)) for problem, tiling in stored["winners"]]
+            return {problem: known[tiling] for problem, tiling in pairs if tiling in known}  # type: ignore[index]
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            logger.info("ignoring the tuning cache: %r", error)
+            return {}
+
+    def _save(self) -> None:
+        winners = list((self._load() | self._winners).items())
+        path = cache_path(self._driver)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        stored = {"format": CACHE_FORMAT, "driver": self._driver, "winners": winners}
+        path.write_text(json.dumps(stored), "utf-8")
+
+
+def chooser_of(ctx: Context) -> Chooser:
+    chooser: Chooser = ctx.state.get(Chooser) or ctx.state.setdefault(Chooser, Chooser(ctx))
+    return chooser
+
+
+def tune(ctx: Context) -> contextlib.AbstractContextManager[None]:
+    """Recordings made inside time their products' tilings; the winners go to the user's cache."""
+    with ctx.handler.active():
+        return chooser_of(ctx).tuning()
+
+
+def time_step(ctx: Context, step: Step, seconds: float) -> float:
+    """The seconds that a recorded step takes, on scratch textures, over about `seconds`."""
+    handler = ctx.handler
+    driver = handler.gpu.driver
+    unfilled = [slot for slot in dict.fromkeys(step.reads) if slot.id is None]
+    slots = [slot.blank().allocate(handler.owner, pooled=False) for slot in (*unfilled, step.write)]
+    repeats = 1
+    while True:
+        plan = Plan(driver, [step] * repeats, unfilled, [step.write])
+        start = time.perf_counter()
+        plan.run(handler.pool, slots)
+        driver.blocking.Finish()
+        elapsed = time.perf_counter() - start
+        if elapsed >= seconds / 2:
+            return elapsed / repeats
+        repeats = min(8 * repeats, int(repeats * seconds / elapsed))

@@ -1,0 +1,41 @@
+"""Matrix products."""
+
+from webgl_engine.errors import InvalidArgumentError, UnsupportedError
+from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, apply
+from webgl_engine.kernels.matmul import matmul
+from webgl_engine.ops.registry import operator
+from webgl_engine.tensors.dtypes import NUMBERS, kind_of
+from webgl_engine.textures.tensor import Tensor
+
+
+@operator("MatMul", types=NUMBERS)
+def mat_mul(ctx: Context, a: Tensor, b: Tensor, *, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
+    return matmul(ctx, a, b, epilogue)
+
+
+@operator("Gemm", since=7, types=NUMBERS)
+def gemm(
+    ctx: Context,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    epilogue: Epilogue = NO_EPILOGUE,
+) -> Tensor:
+    if a.rank != 2 or b.rank != 2:
+        raise InvalidArgumentError(f"A and B must be matrices, not {a.shape} and {b.shape}")
+    if kind_of(a.dtype) != "float" and (alpha % 1 or beta % 1):
+        raise UnsupportedError("no shader scales an integer product by a fraction")
+    a, b = a.transpose() if transA else a, b.transpose() if transB else b
+    if c is not None and beta != 0:
+        c.desc.broadcast_to((a.shape[0], b.shape[1]))
+        scaled = c if beta == 1 else apply(ctx, "Mul", c, ctx.constant(beta, c.dtype))
+        epilogue = epilogue.after("Add", scaled)
+    if alpha != 1:
+        epilogue = epilogue.after("Mul", ctx.constant(alpha, a.dtype))
+    return matmul(ctx, a, b, epilogue)
