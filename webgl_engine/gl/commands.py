@@ -48,7 +48,7 @@ class CommandList:
         positions = [p for command in commands for p in (*command.reads, *command.writes)]
         self._positions = np.array(positions, np.intp)
         self._table = (ctypes.c_uint * len(positions))()
-        self._names = np.frombuffer(self._table, np.uint32)
+        self._names = np.frombuffer(memoryview(self._table), np.uint32)
         self._calls: list[Call] = []
         self._ends: list[int] = []
         self._encode()
@@ -121,7 +121,10 @@ class CommandList:
             else:
                 self._draw(launcher, cursor, len(reads), len(writes), extent)
             cursor += len(reads) + len(writes)
-            if count in _FLUSH_AFTER and count < len(self._commands):
+            if count < len(self._commands) and (
+                # The parts of a split launch go to the GPU one by one, or its watchdog sees one.
+                count in _FLUSH_AFTER or self._commands[count].writes == writes
+            ):
                 calls.append((gl.Flush, ()))
             self._ends.append(len(calls))
         if written:

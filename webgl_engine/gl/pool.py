@@ -1,17 +1,20 @@
 """Reusing textures and staging buffers, with a bound on what lies idle."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from webgl_engine.errors import OutOfMemoryError
 from webgl_engine.gl.driver import Driver
 from webgl_engine.gl.staging import StagingBuffer
-from webgl_engine.gl.texture import Texture, TextureSpec
+from webgl_engine.gl.texture import TexelFormat, Texture, TextureSpec
 
 logger = logging.getLogger(__name__)
 
 Resource = TypeVar("Resource", Texture, StagingBuffer)
+# An ordered set of idle resources that are alike.
+_Shelf: TypeAlias = OrderedDict[Resource, None]
 
 # A resource serves requests down to this fraction of its size.
 _MAX_OVERSIZE = 4
@@ -20,34 +23,44 @@ _MAX_BUSY_BUFFERS = 3
 
 
 class Pool:
-    """One owner's resources. Those idle never add up to more than its largest run used."""
+    """One owner's resources. Those idle never add up to more than its largest run used.
+
+    An owner that marks no runs keeps as much as it has had in use at one time.
+    """
 
     def __init__(self, driver: Driver, max_side: int, free_memory: Callable[[], None]) -> None:
         self._driver = driver
         self._max_side = max_side
         self._free_memory = free_memory
-        # Dicts as ordered sets, the least recently used first.
-        self._idle: dict[Texture | StagingBuffer, None] = {}
+        # Each idle resource and the shelf on which it lies, the least recently used first.
+        self._idle: OrderedDict[Texture | StagingBuffer, _Shelf[Any]] = OrderedDict()
+        # Textures by format and row length, then by capacity.
+        self._textures: dict[tuple[TexelFormat, int], dict[int, _Shelf[Texture]]] = {}
+        self._buffers: _Shelf[StagingBuffer] = OrderedDict()
         self._used_in_run: set[Texture | StagingBuffer] = set()
+        self._marks_runs = False
         self._run_bytes = 0
         self._limit = 0
         self._closed = False
         self.idle_bytes = 0
 
     def begin_run(self) -> None:
+        self._marks_runs = True
         self._used_in_run.clear()
         self._run_bytes = 0
 
     def texture(self, spec: TextureSpec) -> Texture:
         """The smallest idle texture that serves, or a new one."""
-        best, best_capacity = None, _MAX_OVERSIZE * max(spec.texels, spec.width) + 1
-        for idle in self._idle:
-            if isinstance(idle, Texture) and idle.capacity < best_capacity and idle.serves(spec):
-                best, best_capacity = idle, idle.capacity
+        format, row_length, texels = spec
+        best, least = None, _MAX_OVERSIZE * max(texels, row_length) + 1
+        for capacity, shelf in self._textures.get((format, row_length), {}).items():
+            if shelf and texels <= capacity < least:
+                best, least = shelf, capacity
         if best is None:
             return self._hand_out(self.new_texture(spec, roomy=True))
-        logger.debug("reusing texture %d for %d texels", best.name, spec.texels)
-        return self._hand_out(best)
+        texture = next(iter(best))
+        logger.debug("reusing texture %d for %d texels", texture.name, texels)
+        return self._hand_out(texture)
 
     def new_texture(self, spec: TextureSpec, *, roomy: bool = False) -> Texture:
         """A texture that does not count towards a run, such as a weight's."""
@@ -59,12 +72,7 @@ class Pool:
     def buffer(self, byte_size: int) -> StagingBuffer:
         """A staging buffer that the GPU is not using."""
         rounded = max(byte_size, 1 << 16)
-        fitting = [
-            idle
-            for idle in self._idle
-            if isinstance(idle, StagingBuffer)
-            and byte_size <= idle.byte_size <= _MAX_OVERSIZE * rounded
-        ]
+        fitting = [b for b in self._buffers if byte_size <= b.byte_size <= _MAX_OVERSIZE * rounded]
         for candidate in sorted(fitting, key=lambda idle: idle.byte_size):
             if candidate.is_idle():
                 return self._hand_out(candidate)
@@ -74,12 +82,22 @@ class Pool:
         return self._hand_out(self._allocate(lambda: StagingBuffer(self._driver, rounded)))
 
     def give_back(self, resource: Texture | StagingBuffer) -> None:
-        self._idle[resource] = None
+        shelf: _Shelf[Any] = self._buffers
+        if isinstance(resource, Texture):
+            shelves = self._textures.setdefault((resource.format, resource.row_length), {})
+            if resource.capacity not in shelves:
+                shelves[resource.capacity] = OrderedDict()
+            shelf = shelves[resource.capacity]
+        self._idle[resource] = shelf
         self.idle_bytes += resource.byte_size
+        shelf[resource] = None
+        if not self._marks_runs and resource in self._used_in_run:
+            self._used_in_run.remove(resource)
+            self._run_bytes -= resource.byte_size
         self.trim(0 if self._closed else self._limit)
 
     def trim(self, byte_limit: int = 0) -> None:
-        while self.idle_bytes > byte_limit:
+        while self.idle_bytes > byte_limit and self._idle:
             oldest = next(iter(self._idle))
             self._take(oldest)
             self._used_in_run.discard(oldest)
@@ -107,5 +125,7 @@ class Pool:
         return resource
 
     def _take(self, resource: Texture | StagingBuffer) -> None:
+        # In this order, Ctrl-C never leaves a resource on its shelf and in use.
+        self._idle[resource].pop(resource, None)
         del self._idle[resource]
         self.idle_bytes -= resource.byte_size

@@ -35,7 +35,8 @@ class StagingBuffer:
             gl.delete("Buffers", self.name)
             gl.check(f"allocating a buffer of {byte_size} bytes")
             raise DeviceError(f"the driver could not map a buffer of {byte_size} bytes")
-        self.memory = np.frombuffer((ctypes.c_byte * byte_size).from_address(address), np.uint8)
+        mapped = (ctypes.c_byte * byte_size).from_address(address)
+        self.memory = np.frombuffer(memoryview(mapped), np.uint8)
         driver.stats.count_storage(byte_size)
 
     def mark_busy(self) -> None:

@@ -31,7 +31,7 @@ def as_bytes(array: Array) -> Array:
 
 
 def upload(driver: Driver, texture: Texture, data: Array, pool: Pool | None = None) -> None:
-    """Fill the texture's first texels; through one of `pool`'s staging buffers if that is faster."""
+    """Fill the texture's first texels, through a staging buffer of `pool` if that is faster."""
     gl, texel_bytes = driver.gl, texture.format.texel_bytes
     data = as_bytes(data)
     whole, spare = divmod(data.size, texel_bytes)
@@ -69,7 +69,8 @@ class Download:
     def __init__(self, driver: Driver, pool: Pool, texture: Texture, out: Array) -> None:
         self._driver, self._pool, self._out = driver, pool, out
         self._buffer: StagingBuffer | None = None
-        self._start(texture)
+        if out.size:
+            self._start(texture)
         driver.stats.bytes_downloaded += out.nbytes
 
     def _start(self, texture: Texture) -> None:

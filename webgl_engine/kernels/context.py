@@ -10,7 +10,8 @@ import numpy.typing as npt
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, Array, DType, Shape
 from webgl_engine.textures.accessors import quad_read
-from webgl_engine.textures.handler import InferenceHandler, conversion
+from webgl_engine.textures.copies import conversion
+from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.layouts import UNPACKED, Layout
 from webgl_engine.textures.program import BY_INDEX, Access, Program
 from webgl_engine.textures.steps import iteration_budget
@@ -87,11 +88,13 @@ class Context:
         storage, tape = tensor.storage, self.handler.tape
         if storage.load is None:
             return self.download(tensor)
-        array = storage.array()
-        if tape is not None and storage.origin is Origin.RUN:
-            if array.size > _MAX_GUARDED_ELEMENTS or array.dtype == object:
-                raise NeedsResults
-            tape.guards[storage] = array.tobytes()
+        if tape is None or storage.origin is not Origin.RUN:
+            return tensor.desc.view_of(storage.array())
+        too_large = prod(storage.shape) > _MAX_GUARDED_ELEMENTS
+        if storage not in tape.fed or too_large or storage.dtype == object:
+            raise NeedsResults
+        array = tape.fed[storage].array()
+        tape.guards[storage] = array.tobytes()
         return tensor.desc.view_of(array)
 
     def download(self, tensor: Tensor) -> Array:

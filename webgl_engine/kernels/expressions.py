@@ -4,13 +4,20 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError, UnsupportedError
 from webgl_engine.graph.ir import Chain, Link
 from webgl_engine.kernels.formulas import FORMULAS
-from webgl_engine.tensors.dtypes import DType, as_dtype, element_type, kind_of
+from webgl_engine.tensors.dtypes import (
+    BOOL,
+    DType,
+    as_dtype,
+    element_type,
+    float_info,
+    integer_info,
+    kind_of,
+)
 from webgl_engine.textures.codegen import glsl_type
 from webgl_engine.textures.program import Glsl
 
@@ -50,6 +57,8 @@ def _formula(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[s
     alike = dtypes[formula.typed :] if link.op_type != "Pow" else []
     if any(other is not None and other != dtype for other in alike):
         raise InvalidArgumentError(f"{link.op_type} got mixed types: {', '.join(map(str, alike))}")
+    if any(condition != BOOL for condition in dtypes[: formula.typed]):
+        raise InvalidArgumentError(f"{link.op_type} needs a condition of type bool")
     attributes = formula.defaults | dict(link.attributes)
     pattern = formula.glsl
     if callable(pattern):
@@ -58,7 +67,7 @@ def _formula(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[s
     numbers = {
         name: f"{scalar}({_literal(value)})"
         for name, value in attributes.items()
-        if isinstance(value, float)
+        if isinstance(value, float | int | np.number)
     }
     code = pattern.format(*names, T=scalar, to=_converter(dtype), **numbers)
     result = dtype if formula.result is None else formula.result
@@ -70,8 +79,10 @@ def _cast(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[str,
     dtype = as_dtype(attributes["to"])
     target, code = element_type(dtype), f"{_converter(dtype)}({names[0]})"
     if target.kind != "float" and target.bits < 8 and kind_of(dtypes[0]) == "float":
-        limits = ml_dtypes.iinfo(dtype)
-        return f"{glsl_type(dtype)}(clamp(to_int({names[0]}), {limits.min}, {limits.max}))", dtype
+        # The specification leaves a value out of range undefined. ONNX's own tests expect 0.
+        whole, limits = f"to_int({names[0]})", integer_info(dtype)
+        fits = f"{whole} >= {limits.min} && {whole} <= {limits.max}"
+        return f"{glsl_type(dtype)}({fits} ? {whole} : 0)", dtype
     if target.kind != "float" or target.bits >= 32:
         return _wrapped(code, dtype), dtype
     if target.name == "float8_e8m0fnu":
@@ -81,7 +92,7 @@ def _cast(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[str,
         saturate = "true" if attributes["saturate"] else "false"
         code = f"round_to_power_of_two({code}, {modes.index(attributes['round_mode'])}, {saturate})"
     elif target.bits == 8 and attributes["saturate"]:
-        largest = _literal(float(ml_dtypes.finfo(dtype).max))
+        largest = _literal(float(float_info(dtype).max))
         code = f"minimum(maximum({code}, -{largest}), {largest})"
     return f"decode_{target.name}(encode_{target.name}({code}))", dtype
 

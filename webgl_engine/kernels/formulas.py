@@ -1,7 +1,7 @@
 """Every elementwise operator, as a GLSL expression of one value.
 
-In an expression, {0}, {1}, ... are the operands, {T} is the first one's type, {to} converts to it, and
-{alpha} and the like are attributes. The functions come from shaders/library/.
+In an expression, {0}, {1}, ... are the operands, {T} is the first one's type, {to} converts to it,
+and {alpha} and the like are attributes. The functions come from shaders/library/.
 """
 
 import functools
@@ -35,6 +35,7 @@ class Formula(NamedTuple):
     defaults: dict[str, Any] = {}  # noqa: RUF012 (never changed)
     result: DType | None = None
     typed: int = 0
+    needs_doubles: Callable[..., bool] | None = None
 
 
 def _fold(function: str) -> Callable[..., str]:
@@ -92,7 +93,7 @@ FORMULAS = {
     "Div": Formula("divide({0}, {1})", NUMBERS),
     "Mod": Formula(_by("fmod", {0: "floor_mod({0}, {1})", 1: "truncated_mod({0}, {1})"}), NUMBERS,
                    {"fmod": 0}),
-    "Pow": Formula(_power, NUMBERS),
+    "Pow": Formula(_power, NUMBERS, needs_doubles=lambda x, y: x in INTEGERS and y in REALS),
     "Neg": Formula("negate({0})", NUMBERS),
     "Abs": Formula("absolute({0})", NUMBERS),
     "Sign": Formula("sign_of({0})", NUMBERS),

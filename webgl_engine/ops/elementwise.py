@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from webgl_engine.graph.ir import FUSED_DOMAIN, Chain, Node
+from webgl_engine.graph.ir import FUSED_DOMAIN, Chain, Link, Node
 from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import apply, evaluate
+from webgl_engine.kernels.elementwise import cast as convert
 from webgl_engine.kernels.expressions import CAST_DEFAULTS
 from webgl_engine.kernels.formulas import ANY, FORMULAS, REALS
 from webgl_engine.ops.registry import operator
-from webgl_engine.tensors.dtypes import as_dtype, element_type
+from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, as_dtype, element_type
 from webgl_engine.textures.tensor import Tensor
 
 
@@ -32,7 +33,13 @@ def _in_batches(
 
 
 for _name, _entry in FORMULAS.items():
-    operator(_name, types=_entry.types, typed=_entry.typed, attributes=_entry.defaults)(_formula)
+    operator(
+        _name,
+        types=_entry.types,
+        typed=_entry.typed,
+        attributes=_entry.defaults,
+        needs_doubles=_entry.needs_doubles,
+    )(_formula)
 
 
 @operator("Elementwise", domain=FUSED_DOMAIN)
@@ -42,8 +49,19 @@ def fused_chain(ctx: Context, *operands: Tensor, chain: Chain) -> Tensor:
 
 @operator("Mean", types=REALS)
 def mean(ctx: Context, *operands: Tensor) -> Tensor:
-    total = _in_batches(ctx, "Sum", list(operands), {})
-    return apply(ctx, "Div", total, ctx.constant(len(operands), total.dtype))
+    dtype, count = operands[0].dtype, len(operands)
+    # A sum of narrow floats may overflow where their mean does not.
+    wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
+    if count > ctx.capabilities.max_samplers:
+        operands = (_in_batches(ctx, "Sum", [convert(ctx, x, wide) for x in operands], {}),)
+    terms = len(operands)
+    links = (
+        Link("Sum", tuple(range(terms))),
+        Link("Cast", (terms + 1,), (("to", element_type(wide).number),)),
+        Link("Div", (terms + 2, terms)),
+        Link("Cast", (terms + 3,), (("to", element_type(dtype).number),)),
+    )
+    return evaluate(ctx, Chain(terms + 1, links), [*operands, ctx.constant(count, wide)])
 
 
 @operator("Cast", since=6, types=ANY, attributes=CAST_DEFAULTS)

@@ -38,6 +38,7 @@ class Operator:
     supplied: frozenset[str]
     max_inputs: int | None
     supports: Callable[[Node, Graph], bool] | None
+    needs_doubles: Callable[..., bool] | None
 
     def takes(self, inputs: list[DType | None], others: list[DType | None], doubles: bool) -> bool:
         """Whether its shaders handle these types, of which None is one not known."""
@@ -46,6 +47,8 @@ class Operator:
         known = {dtype for dtype in (*inputs, *others) if dtype is not None}
         if self.types is None:
             return known <= TEXTURE_TYPES
+        if not doubles and self.needs_doubles and self.needs_doubles(*inputs):
+            return False
         main = inputs[self.typed] if self.typed < len(inputs) else None
         computable = (doubles or FLOAT64 not in known) and (main is None or main in self.types)
         return computable and known <= TEXTURE_TYPES
@@ -74,6 +77,7 @@ def operator(
     host: Collection[str] = (),
     attributes: Collection[str] = (),
     supports: Callable[[Node, Graph], bool] | None = None,
+    needs_doubles: Callable[..., bool] | None = None,
 ) -> Callable[[Function], Function]:
     """Register `function(ctx, *inputs, **attributes)`, which returns an output or a tuple of them.
 
@@ -87,6 +91,7 @@ def operator(
     host: the inputs that steer it, which arrive as numpy arrays.
     attributes: those that it takes through `**keywords`.
     supports: a further test of a node, at load.
+    needs_doubles: whether it computes in float64 for inputs of these other types.
     """
 
     def register(function: Function) -> Function:
@@ -105,6 +110,7 @@ def operator(
             SUPPLIED & named,
             None if variadic else len(positional),
             supports,
+            needs_doubles,
         )
         for op_type in op_types:
             versions = OPERATORS.setdefault((domain, op_type), [])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
-from webgl_engine.errors import EngineError, InvalidArgumentError, UnsupportedError
+from webgl_engine.errors import EngineError, InvalidArgumentError, LimitError, UnsupportedError
 from webgl_engine.graph.host import HostFunction, host_function
 from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.graph.reference import reference_function
@@ -17,6 +17,8 @@ from webgl_engine.textures.tensor import Origin, Tensor
 
 # Shape arithmetic is small. Anything larger is the GPU's work, even if shapes alone decide it.
 _MAX_HOST_ELEMENTS = 1024
+# What operators and the reference evaluator raise for inputs that make no sense to them.
+_REFUSALS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError)
 
 
 class Runner(Protocol):
@@ -76,7 +78,9 @@ class Instruction:
             if str(error).startswith(self._label):
                 raise
             raise type(error)(f"{self._label}: {error}") from error
-        except (ValueError, IndexError, TypeError, AttributeError, ArithmeticError) as error:
+        except MemoryError as error:
+            raise LimitError(f"{self._label} needs more memory than the host has") from error
+        except _REFUSALS as error:
             shapes = [list(x.shape) if isinstance(x, Tensor) else x for x in arguments]
             raise InvalidArgumentError(
                 f"{self._label} cannot take inputs of shapes {shapes}: {error}"
@@ -100,13 +104,13 @@ class Instruction:
         for x in arguments:
             if x is not None and (type(x) is not Tensor or x.storage.origin is Origin.RUN):
                 return None
-        if any(x and prod(x.storage.shape) > _MAX_HOST_ELEMENTS for x in arguments):
+        if any(x and max(x.size, prod(x.storage.shape)) > _MAX_HOST_ELEMENTS for x in arguments):
             return None
         if self._host_function is None:
             return None
         arrays = [x and x.desc.view_of(x.storage.array()) for x in arguments]
         results = self._host_function(*arrays, max_elements=_MAX_HOST_ELEMENTS)
-        return results and [self._ctx.constant(result) for result in results]  # type: ignore[return-value]
+        return [self._ctx.constant(result) for result in results] if results else None
 
     def _on_device(self, arguments: list[Any]) -> list[Value]:
         node, count = self.node, len(self.node.inputs)

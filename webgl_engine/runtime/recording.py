@@ -1,47 +1,54 @@
 """A stretch of a graph as the handler ran it, to be replayed on other values of the same kinds."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NoReturn
 
 from webgl_engine.ops.registry import Value
 from webgl_engine.runtime.values import map_tensors
 from webgl_engine.tensors.dtypes import Array
 from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.plan import Plan
-from webgl_engine.textures.tape import Tape
+from webgl_engine.textures.tape import NeedsResults, Tape
 from webgl_engine.textures.tensor import Origin, Storage, Tensor
 
 
 def signature(values: dict[str, Value]) -> tuple[Hashable, list[Storage]]:
     """All that a recording may assume of the values, and the storages that differ between runs."""
     numbers: dict[Storage, int] = {}
-
-    def describe(value: Value) -> Hashable:
-        if not isinstance(value, Tensor):
-            return value if value is None else tuple(map(describe, value))
-        storage = value.storage
-        if storage.origin is Origin.MODEL:
-            return storage.id, value.desc
-        if storage.origin is Origin.SHAPES:
-            return storage.array().tobytes(), value.desc
-        slot = storage.slot
-        held = slot and (slot.shape, slot.layout, slot.spec)
-        return numbers.setdefault(storage, len(numbers)), value.desc, storage.shape, held
-
-    key = tuple((name, describe(value)) for name, value in values.items())
+    key = tuple([(name, _describe(value, numbers)) for name, value in values.items()])
     return key, list(numbers)
 
 
+def _describe(value: Value, numbers: dict[Storage, int]) -> Hashable:
+    if not isinstance(value, Tensor):
+        return value if value is None else tuple([_describe(item, numbers) for item in value])
+    storage = value.storage
+    if storage.origin is Origin.MODEL:
+        return storage.id, value.desc
+    if storage.origin is Origin.SHAPES:
+        array = storage.array()
+        # An array of strings holds only their addresses.
+        return tuple(array.flat) if array.dtype == object else array.tobytes(), value.desc
+    slot = storage.slot
+    held = slot and (slot.shape, slot.layout, slot.spec)
+    return numbers.setdefault(storage, len(numbers)), value.desc, storage.shape, held
+
+
+def _hidden() -> NoReturn:
+    raise NeedsResults
+
+
 def stand_ins(
-    values: dict[str, Value], storages: list[Storage]
+    values: dict[str, Value], storages: list[Storage], tape: Tape
 ) -> tuple[dict[str, Value], list[Storage]]:
-    """The values on storages without textures, so that nothing recorded refers to this run's."""
+    """The values on storages without data, so that nothing recorded depends on this run's."""
     copies = {
         old: Storage(old.dtype, old.shape, slot=old.slot.blank(), name=old.name)
         if old.slot
-        else Storage(old.dtype, old.shape, load=old.load, name=old.name)
+        else Storage(old.dtype, old.shape, load=_hidden, name=old.name)
         for old in storages
     }
+    tape.fed = {copy: old for old, copy in copies.items() if copy.load}
 
     def replace(tensor: Tensor) -> Tensor:
         return copies.get(tensor.storage, tensor.storage).tensor(tensor.desc)
@@ -100,10 +107,11 @@ class Recording:
             slots.append(named.blank().allocate(handler.owner))
             storages.append(Storage(named.dtype, shape, slot=slots[-1]))
         self._plan.run(handler.pool, slots, handler.timings)
+        return {name: _rebuild(item, storages) for name, item in self._values.items()}
 
-        def rebuild(item: Any) -> Value:
-            if isinstance(item, tuple):
-                return storages[item[0]].tensor(item[1])
-            return list(map(rebuild, item)) if isinstance(item, list) else item
 
-        return {name: rebuild(item) for name, item in self._values.items()}
+def _rebuild(item: Any, storages: list[Storage]) -> Value:
+    # Not a closure: one that calls itself is a cycle, and would keep the run's textures.
+    if isinstance(item, tuple):
+        return storages[item[0]].tensor(item[1])
+    return [_rebuild(part, storages) for part in item] if isinstance(item, list) else item

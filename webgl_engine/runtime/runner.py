@@ -117,11 +117,11 @@ class GraphRunner:
         self, position: int, values: dict[str, Value], storages: list[Storage]
     ) -> Recording:
         handler, tape = self._ctx.handler, Tape()
-        values, inputs = stand_ins(values, storages)
+        values, inputs = stand_ins(values, storages, tape)
         try:
             handler.tape = tape
-            for instruction in self._instructions[position:]:
-                instruction.run(values)
+            while position < len(self._instructions):
+                self._instructions[position].run(values)
                 position += 1
             if self._is_main:
                 handler.label = "outputs"

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 import onnx
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.tensors.dtypes import Array, ElementType, element_type
+from webgl_engine.tensors.dtypes import Array, ElementType, element_type, float_info, integer_info
 
 
 def to_array(
@@ -53,6 +52,8 @@ def _from_bytes(raw: bytes, element: ElementType, shape: tuple[int, ...]) -> Arr
 
 
 def _convert(array: Array, element: ElementType) -> Array:
+    if array.dtype == object and any(item is None for item in array.flat):
+        raise InvalidArgumentError(f"None is not a value of {element.name}")
     holds_text = array.dtype.kind in "SUT" or (
         array.dtype.kind == "O" and all(isinstance(item, str | bytes) for item in array.flat)
     )
@@ -79,11 +80,12 @@ def _misfits(array: Array, element: ElementType) -> Array:
         wide = array.astype(np.float64)
         narrow = wide.astype(element.dtype).astype(np.float64)
         # Types without infinity clamp, so allow their last rounding step and no more.
-        info = ml_dtypes.finfo(element.dtype)
+        info = float_info(element.dtype)
         clamped = np.isfinite(narrow) & ~(abs(wide) <= float(info.max) * (1 + float(info.eps)))
-        return np.asarray(clamped | (np.isfinite(wide) & ~np.isfinite(narrow)))
+        overflowed = (np.isinf(narrow) & ~np.isinf(wide)) | (np.isnan(narrow) & ~np.isnan(wide))
+        return np.asarray(clamped | overflowed)
     low, high = 0, 1
     if element.kind != "bool":
-        low, high = ml_dtypes.iinfo(element.dtype).min, ml_dtypes.iinfo(element.dtype).max
+        low, high = integer_info(element.dtype).min, integer_info(element.dtype).max
     values = array if array.dtype.kind in "iuO" else array.astype(np.float64)
     return np.asarray((values < int(low)) | (values >= int(high) + 1) | (values % 1 != 0), bool)

@@ -29,7 +29,8 @@ def normalize_axis(axis: int, rank: int) -> int:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape to which numpy's rules stretch all of these."""
-    result = list(max(shapes, key=len))
+    longest = max(shapes, key=len)
+    result = list(longest)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:
@@ -112,7 +113,7 @@ class TensorDesc:
     def broadcast_to(self, shape: Sequence[int], keep_last: int = 0) -> "TensorDesc":
         """Stretch by stride 0. With `keep_last`, that many axes stay as they are after `shape`."""
         target = (*shape, *self.shape[len(self.shape) - keep_last :])
-        if target == self.shape:
+        if target == self.shape and keep_last <= len(target):
             return self
         added = len(target) - len(self.shape)
         fits = added >= 0 and keep_last <= len(self.shape)

@@ -1,5 +1,6 @@
 """ONNX's element types. The engine names a type by its numpy (or ml_dtypes) dtype."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -14,6 +15,10 @@ Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 Kind: TypeAlias = Literal["float", "int", "uint", "bool", "complex", "string"]
+
+# numpy's `finfo` and `iinfo`, for the types that it lacks too.
+float_info: Callable[[DType], Any] = ml_dtypes.finfo
+integer_info: Callable[[DType], Any] = ml_dtypes.iinfo
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,9 @@ def _describe(onnx_name: str, number: int) -> ElementType:
     if dtype.name == "bool" or dtype.name.startswith("complex"):
         kind, bits = "bool" if dtype.name == "bool" else "complex", 8 * dtype.itemsize
     elif "float" in dtype.name:
-        kind, bits = "float", ml_dtypes.finfo(dtype).bits
+        kind, bits = "float", float_info(dtype).bits
     else:
-        kind, bits = "uint" if dtype.name[0] == "u" else "int", ml_dtypes.iinfo(dtype).bits
+        kind, bits = "uint" if dtype.name[0] == "u" else "int", integer_info(dtype).bits
     return ElementType(dtype, dtype.name, onnx_name.lower(), number, kind, bits)
 
 
@@ -57,11 +62,14 @@ _BY_LABEL: dict[str | int, ElementType] = {
 
 def element_type(key: npt.DTypeLike | int) -> ElementType:
     """Look a type up by dtype, numpy name, ONNX name ("float" is float32) or ONNX number."""
-    if isinstance(key, str | int):
-        found = _BY_LABEL.get(key)
-    else:
+    found = None
+    if isinstance(key, np.dtype | type):
         dtype = np.dtype(key)
-        found = _BY_LABEL["string"] if dtype.kind in "SUT" else _BY_DTYPE.get(dtype)
+        found = _BY_DTYPE.get(np.dtype(object) if dtype.kind in "SUT" else dtype)
+    elif isinstance(key, str):
+        found = _BY_LABEL.get(key)
+    elif isinstance(key, int | np.integer):
+        found = _BY_LABEL.get(int(key))
     if found is None:
         names = ", ".join(element.name for element in ELEMENT_TYPES)
         raise InvalidArgumentError(f"unknown element type {key!r}; the types are {names}")

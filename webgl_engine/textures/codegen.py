@@ -39,6 +39,8 @@ class Blueprint(NamedTuple):
     rank: int
     readers: tuple[tuple[str, Reader], ...]
     constants: tuple[tuple[str, Any], ...]
+    # 1, 1.0 and True are equal but print differently, as are a `Glsl` and a plain string.
+    constant_types: tuple[type, ...]
     uniforms: tuple[UniformType, ...]
 
 
@@ -51,7 +53,7 @@ def glsl_type(dtype: DType) -> Glsl:
 class _Choice:
     """A string from a model: templates may compare it, but never print it."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str | bytes) -> None:
         self._text = text
 
     def __eq__(self, other: object) -> bool:
@@ -65,8 +67,10 @@ class _Choice:
 
 
 def _sealed(value: Any) -> Any:
-    if isinstance(value, str) and not isinstance(value, Glsl):
+    if isinstance(value, str | bytes) and not isinstance(value, Glsl):
         return _Choice(value)
+    if isinstance(value, frozenset):
+        return frozenset(map(_sealed, value))
     if isinstance(value, tuple):
         items = map(_sealed, value)
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
@@ -113,7 +117,7 @@ _environment = jinja2.Environment(
 @functools.lru_cache(maxsize=4096)
 def render(blueprint: Blueprint) -> tuple[str, list[str]]:
     """The shader's source, and its samplers in the order of their texture units."""
-    for name, *_ in (*blueprint.readers, *blueprint.uniforms):
+    for name in (*dict(blueprint.readers), *(uniform.name for uniform in blueprint.uniforms)):
         if not _IDENTIFIER.fullmatch(name):
             raise InvalidArgumentError(f"{name!r} cannot name a shader's input or uniform")
     inputs = {

@@ -22,7 +22,7 @@ import numpy as np
 from webgl_engine.errors import InvalidArgumentError, UnsupportedError
 from webgl_engine.gl.texture import TexelFormat
 from webgl_engine.tensors.desc import TensorDesc, normalize_axis
-from webgl_engine.tensors.dtypes import FLOAT32, TEXTURE_TYPES, Array, DType, Shape
+from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, TEXTURE_TYPES, Array, DType, Shape
 
 
 def quads(count: int) -> int:
@@ -60,6 +60,8 @@ class Layout(NamedTuple):
         """float32 is stored as such; every other type as its bits, 64-bit ones in two channels."""
         if dtype not in TEXTURE_TYPES:
             raise UnsupportedError(f"a texture cannot hold {dtype} values")
+        if self.half and dtype not in (FLOAT16, FLOAT32):
+            raise InvalidArgumentError(f"a half-float texture cannot hold {dtype} values")
         if self.half or dtype == FLOAT32:
             return TexelFormat("f2" if self.half else "f4", self.channels)
         if dtype.itemsize == 8:
@@ -96,10 +98,13 @@ class Layout(NamedTuple):
 
     def arrange(self, array: Array) -> Array:
         """The contiguous array to upload."""
-        dtype = np.dtype(np.float16) if self.half else array.dtype
+        if self.half:
+            array = _saturated_halves(array)
         if self.packing == "none":
-            return np.ascontiguousarray(array, dtype)
-        stored = np.zeros(self.stored_shape(array.shape), dtype)
+            return np.ascontiguousarray(array)
+        stored = np.zeros(self.stored_shape(array.shape), array.dtype)
+        if not array.size:
+            return stored
         if self.packing == "axis":
             moved = np.moveaxis(np.atleast_1d(array), self.axis, -1)
             _copy_in_blocks(stored.reshape(*moved.shape[:-1], -1)[..., : moved.shape[-1]], moved)
@@ -151,6 +156,14 @@ def _copy_in_blocks(target: Array, source: Array, block: int = 64) -> None:
     """A transposing copy is several times faster in strips that stay in the cache."""
     if source.strides[-1] == source.itemsize:
         block = source.shape[-1]
-    with np.errstate(over="ignore"):
-        for start in range(0, source.shape[-1], block):
-            target[..., start : start + block] = source[..., start : start + block]
+    for start in range(0, source.shape[-1], block):
+        target[..., start : start + block] = source[..., start : start + block]
+
+
+def _saturated_halves(array: Array) -> Array:
+    """As shaders store them: a huge finite value stays finite."""
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return array.astype(FLOAT16, copy=False)
+    except FloatingPointError:
+        return np.where(np.isfinite(array), array.clip(-65504, 65504), array).astype(FLOAT16)

@@ -1,11 +1,13 @@
 """The tensor manager: which texture belongs to which id, and to whom."""
 
+import functools
 import itertools
 import logging
-from collections.abc import Hashable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +17,7 @@ from webgl_engine.gl import transfers
 from webgl_engine.gl.device import Device, gpu_of
 from webgl_engine.gl.pool import Pool
 from webgl_engine.gl.texture import Texture, TextureSpec
+from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import FLOAT16, Array, DType, Shape, as_dtype
 from webgl_engine.textures.layouts import UNPACKED, Layout
 from webgl_engine.textures.tensor import check_size
@@ -26,8 +29,8 @@ logger = logging.getLogger(__name__)
 
 
 def texture_spec(dtype: DType, shape: Shape, layout: Layout, max_side: int) -> TextureSpec:
-    stored = layout.stored_shape(shape)
     check_size(shape)
+    stored = layout.stored_shape(shape)
     check_size(stored)
     texels = -(-prod(stored) // layout.lanes(dtype))
     return TextureSpec.fitting(layout.texel_format(dtype), texels, max_side)
@@ -65,9 +68,10 @@ class TensorManager:
 
     def reserve(self, owner: Hashable = None, *, pooled: bool = True) -> int:
         """A new id. Without `pooled` its texture is made to measure, as suits a weight."""
-        tensor_id = next(self._ids)
-        self._entries[tensor_id] = _Entry(owner, self.pool(owner), pooled)
-        return tensor_id
+        with self.gpu.current:
+            tensor_id = next(self._ids)
+            self._entries[tensor_id] = _Entry(owner, self.pool(owner), pooled)
+            return tensor_id
 
     def register(
         self,
@@ -77,7 +81,7 @@ class TensorManager:
         owner: Hashable = None,
     ) -> int:
         """An id for the application's own texture, which is never pooled or deleted."""
-        wrapped, dtype, shape = Texture(texture), as_dtype(dtype), tuple(shape)
+        wrapped, dtype, shape = Texture(texture), as_dtype(dtype), TensorDesc(dtype, shape).shape
         codes = {UNPACKED.texel_format(dtype).code, f"{dtype.kind}{min(dtype.itemsize, 4)}"}
         if dtype == np.uint8:
             codes.add("f1")
@@ -92,8 +96,7 @@ class TensorManager:
 
     def upload(self, tensor_id: int, data: Array | bytes) -> None:
         """Write to the texture if the size fits. If not, hold the data until `ensure`."""
-        array = np.ascontiguousarray(data) if isinstance(data, np.ndarray) else None
-        raw = np.frombuffer(data, np.uint8) if array is None else transfers.as_bytes(array)
+        raw = _bytes_of(data)
         with self.gpu.current:
             entry = self._entry(tensor_id)
             if entry.texture and raw.size == entry.byte_count:
@@ -116,7 +119,7 @@ class TensorManager:
         layout: Layout = UNPACKED,
     ) -> "moderngl.Texture":
         """Give the id a texture for this type and shape, and write any held upload to it."""
-        dtype, shape = as_dtype(dtype), tuple(shape)
+        dtype, shape = as_dtype(dtype), TensorDesc(dtype, shape).shape
         layout = layout.for_rank(len(shape))
         spec = texture_spec(dtype, shape, layout, self.gpu.capabilities.max_texture_size)
         dtype, shape = FLOAT16 if layout.half else dtype, layout.stored_shape(shape)
@@ -186,6 +189,14 @@ class TensorManager:
 
     # The handler's side: these need the context to be current.
 
+    def later(self, release: Callable[["TensorManager", Any], None], key: Any) -> None:
+        """For finalizers, on any thread: call `release(self, key)` when the context is next used.
+
+        The queue must not keep the manager, or a dropped device would never close.
+        """
+        task = functools.partial(_if_alive, weakref.ref(self), release, key)
+        self.gpu.driver.deferred.append(task)
+
     def pool(self, owner: Hashable) -> Pool:
         return self._pools.get(owner) or self._pools.setdefault(owner, self.gpu.new_pool())
 
@@ -244,3 +255,18 @@ class TensorManager:
             entry.pool.give_back(texture)
         else:
             texture.delete(self.gpu.driver)
+
+
+def _bytes_of(data: Array | bytes) -> Array:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return np.frombuffer(data, np.uint8)
+    if not isinstance(data, np.ndarray | np.generic) or data.dtype.kind in "OSUT":
+        raise InvalidArgumentError("an upload takes bytes, or an array of numbers")
+    return transfers.as_bytes(np.ascontiguousarray(data, data.dtype.newbyteorder("=")))
+
+
+def _if_alive(
+    reference: "weakref.ref[TensorManager]", method: Callable[[TensorManager, Any], None], key: Any
+) -> None:
+    if (manager := reference()) is not None:
+        method(manager, key)

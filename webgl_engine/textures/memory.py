@@ -1,6 +1,6 @@
 """Deciding which intermediate results share a texture. No OpenGL here."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from webgl_engine.gl.texture import TextureSpec
@@ -19,20 +19,29 @@ def plan_memory(
     last_read = {value: index for index, (reads, _) in enumerate(steps) for value in reads}
     textures: list[TextureSpec] = []
     places: dict[Value, int] = {}
-    free: list[int] = []
+    free: dict[TextureSpec, list[int]] = {}
     for index, (reads, write) in enumerate(steps):
         if need := needs.get(write):
-            alike = [place for place in free if textures[place][:2] == need[:2]]
-            if alike:
-                # The tightest fit; failing that, the one that has to grow least.
-                spare = {place: textures[place].texels - need.texels for place in alike}
-                place = min(alike, key=lambda p: (spare[p] < 0, abs(spare[p])))  # noqa: B023
-                free.remove(place)
-                if spare[place] < 0:
-                    textures[place] = need
+            if best := _closest(free, need):
+                place = free[best].pop()
+                if not free[best]:
+                    del free[best]
+                textures[place] = need if need.texels > best.texels else best
             else:
                 place = len(textures)
                 textures.append(need)
             places[write] = place
-        free += {places[value] for value in reads if value in places and last_read[value] == index}
+        for value in dict.fromkeys(reads):
+            if value in places and last_read[value] == index:
+                free.setdefault(textures[places[value]], []).append(places[value])
     return textures, places
+
+
+def _closest(free: Collection[TextureSpec], need: TextureSpec) -> TextureSpec | None:
+    """The tightest fit; failing that, the one that has to grow least."""
+    if need in free:
+        return need
+    alike = [spec for spec in free if spec[:2] == need[:2]]
+    return min(
+        alike, key=lambda s: (s.texels < need.texels, abs(s.texels - need.texels)), default=None
+    )

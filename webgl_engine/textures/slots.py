@@ -1,6 +1,5 @@
 """Slots: the places where programs read and write tensors."""
 
-import functools
 from collections.abc import Hashable
 
 from webgl_engine.errors import ClosedError
@@ -40,6 +39,11 @@ class Slot:
         self.manager.write(self.live_id(), self.layout.arrange(array))
         return self
 
+    @property
+    def is_freed(self) -> bool:
+        """Whether it had a texture, which went with its handler."""
+        return self.id is not None and self.id not in self.manager
+
     def live_id(self) -> int:
         if self.id is None or self.id not in self.manager:
             raise ClosedError("the tensor's texture was freed with its handler or session")
@@ -51,5 +55,4 @@ class Slot:
 
     def __del__(self) -> None:
         if self.id is not None:
-            release = functools.partial(self.manager.discard, self.id)
-            self.manager.gpu.driver.deferred.append(release)
+            self.manager.later(TensorManager.discard, self.id)

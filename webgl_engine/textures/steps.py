@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
+
 from webgl_engine.errors import InvalidArgumentError, LimitError, UnsupportedError
 from webgl_engine.gl.commands import Launch
 from webgl_engine.gl.gpu import Capabilities, Gpu
@@ -100,6 +102,7 @@ def build_step(
             rank,
             tuple(readers),
             tuple(program.constants.items()),
+            tuple(map(type, program.constants.values())),
             types,
         )
     )
@@ -151,10 +154,14 @@ def _flatten(uniforms: dict[str, Uniform]) -> tuple[tuple[UniformType, ...], lis
             words.append(value)
             continue
         values = value if isinstance(value, tuple) else (value,)
-        is_float = any(not hasattr(item, "__index__") for item in values)
+        is_float = not all(type(item) is int or _is_whole(item) for item in values)
         types.append(UniformType(name, is_float, len(value) if isinstance(value, tuple) else None))
         words += map(_float_bits, values) if is_float else map(int, values)
     return tuple(types), words
+
+
+def _is_whole(value: float) -> bool:
+    return not isinstance(value, float) and np.asarray(value).dtype.kind in "iub"
 
 
 def _float_bits(value: float) -> int:

@@ -22,6 +22,8 @@ class Tape:
     """Nothing on a tape has run yet: its slots have no textures."""
 
     steps: list[Step] = field(default_factory=list)
+    # The host data of this run, by the stand-in that operators see in its place.
+    fed: dict[Storage, Storage] = field(default_factory=dict)
     # Host data that differs in every run, and the slot to which each run uploads it.
     uploads: dict[Slot, Storage] = field(default_factory=dict)
     # Fed values that steered the recording, which is valid only while they stay the same.
