@@ -1,0 +1,3 @@
+{% include "indexing/tuples" %}
+
+int compute(int tuple) { return position_of(tuple); }
