@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from support import check, make_model, node, normal
 
@@ -34,3 +35,13 @@ def test_a_position_outside_the_sequence_is_an_error(compute_device):
     session = we.InferenceSession(make_model(nodes, feed), device=compute_device)
     with session, pytest.raises(we.EngineError, match="position 2 is outside a sequence of 2"):
         session.run(None, feed)
+
+
+def test_sequence_map_with_a_captured_value(device):
+    item, scaled = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        for name in ("item", "scaled")
+    )
+    body = onnx.helper.make_graph([node("Mul", "item gain", "scaled")], "body", [item], [scaled])
+    nodes = [node("SplitToSequence", "x", "rows"), node("SequenceMap", "rows", body=body)]
+    check(device, nodes, [{"x": normal(rows, 5), "gain": normal(5)} for rows in (3, 40)])

@@ -1,6 +1,7 @@
 """Replacing an operator that has no shader by its ONNX function body, if that has shaders."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import onnx
 
@@ -9,7 +10,7 @@ from webgl_engine.graph.editor import Editor, Support
 from webgl_engine.graph.exporting import node_proto
 from webgl_engine.graph.importing import Importer
 from webgl_engine.graph.ir import Graph, Node
-from webgl_engine.graph.schemas import find_signature
+from webgl_engine.graph.schemas import find_signature, newest_opset
 from webgl_engine.graph.value_types import to_proto, type_of
 
 
@@ -36,8 +37,15 @@ def expand_function(
     body.constants = {
         name: editor.constants[name] for name in node.inputs if name in editor.constants
     }
+    # What a graph attribute captures is spliced into the body under its own name.
+    captures = list(dict.fromkeys(name for graph in node.subgraphs() for name in graph.captures()))
+    if {*function.input, *(name for item in function.node for name in item.output)} & {*captures}:
+        return None
+    omitted = [""] * (len(function.input) - len(node.inputs))
+    function.input.extend(captures)
     try:
-        Importer(editor.names).inline(function, node, arguments, body)
+        widened = replace(node, inputs=[*node.inputs, *omitted, *captures])
+        Importer(editor.names).inline(function, widened, arguments, body)
         editor.inference.graph(body, editor.constants)
     except ModelError:
         # Some bodies are not valid for every type that their operator takes.
@@ -70,8 +78,11 @@ def _function_body(
     except (RuntimeError, ValueError, onnx.shape_inference.InferenceError):
         return None
     function = onnx.FunctionProto.FromString(data)
-    if not function.opset_import:
-        function.opset_import.add(domain=node.domain, version=version)
+    if all(opset.domain for opset in function.opset_import):
+        # A graph attribute's nodes become part of the body, so its opset must be theirs.
+        spliced = (n.opset for part in node.subgraphs() for n in part.nodes if not n.domain)
+        standard = next(spliced, newest_opset("")) if node.domain else version
+        function.opset_import.add(domain="", version=standard)
     return function if function.node else None
 
 

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from support import check, node, normal, run_reference
+
+
+def run(device, inputs, feed, outputs="y", **attributes):
+    attend = node("Attention", inputs, outputs, **attributes)
+    return check(device, attend, feed, opset=25, reference=run_reference)
+
+
+def heads():
+    return {"q": normal(2, 6, 3, 5), "k": normal(2, 2, 7, 5), "v": normal(2, 2, 7, 3)}
+
+
+@pytest.mark.parametrize("shape", [(3, 7), (2, 1, 1, 7), (6, 3, 5)])
+def test_masks_that_hide_whole_rows(shape, device):
+    mask = normal(*shape) > -0.5
+    mask[0] = False
+    run(device, "q k v mask", heads() | {"mask": mask})
+
+
+def test_causal_window_over_an_external_cache(device):
+    feed = heads() | {"lengths": np.array([2, 6])}
+    run(device, "q k v _ _ _ lengths", feed, is_causal=1, left_window_size=2)
+
+
+def test_a_growing_cache(device):
+    new = {"q": normal(1, 2, 12), "k": normal(1, 2, 6), "v": normal(1, 2, 10)}
+    feeds = [new | {"pk": normal(1, 2, n, 3), "pv": normal(1, 2, n, 5)} for n in (0, 2, 5)]
+    attributes = {"is_causal": 1, "q_num_heads": 4, "kv_num_heads": 2}
+    run(device, "q k v _ pk pv", feeds, "y keys values", **attributes)
+
+
+def test_nan_is_not_mistaken_for_a_hidden_row(device):
+    feed = heads() | {"mask": normal(3, 7)}
+    feed["q"][0, 1, 2, 0] = np.nan
+    run(device, "q k v mask", feed)
