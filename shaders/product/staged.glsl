@@ -6,9 +6,8 @@
 {% set a_count, b_count = tiling.tile_rows * tiling.step, 4 * tiling.step * tiling.tile_quads %}
 {% set a_shares, b_shares = range(0, a_count, tiling.threads), range(0, b_count, tiling.threads) %}
 const int STEP = {{ tiling.step }};
-// A lies in `scratch` as [STEP][TILE_ROWS + 1], where the 1 avoids bank conflicts, and B after it
-// as [4 * STEP][TILE_QUADS].
-const int A_STRIDE = TILE_ROWS + 1, B_START = STEP * A_STRIDE;
+// A lies in `scratch` as [TILE_ROWS][A_STRIDE], and B after it as [4 * STEP][TILE_QUADS].
+const int A_STRIDE = {{ tiling.row_stride }}, B_START = TILE_ROWS * A_STRIDE;
 const int STAGE_SIZE = B_START + 4 * STEP * TILE_QUADS;
 
 {% macro fetch(first) %}
@@ -44,7 +43,7 @@ void compute(int group) {
     for (int first = 0; first < depth_quads; first += STEP) {
 {% for share in a_shares %}
         {% if share + tiling.threads > a_count %}if (id < {{ a_count - share }}u) {% endif -%}
-        scratch[stage + a_depth * A_STRIDE + a_line + {{ share // tiling.step }}] = next_a{{ loop.index0 }};
+        scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = next_a{{ loop.index0 }};
 {% endfor %}
 {% for share in b_shares %}
         {% if share + tiling.threads > b_count %}if (id < {{ b_count - share }}u) {% endif -%}
@@ -59,7 +58,7 @@ void compute(int group) {
             int k = {{ offset }} + slice;
             {{ V }} b;
   {% for i in range(tiling.rows) %}
-            {{ V }} a{{ i }} = scratch[stage + k * A_STRIDE + y + {{ i }} * DOWN];
+            {{ V }} a{{ i }} = scratch[stage + (y + {{ i }} * DOWN) * A_STRIDE + k];
   {% endfor %}
   {% for lane in range(4) %}
     {% for j in range(tiling.quads) %}

@@ -49,8 +49,13 @@ class Tiling(NamedTuple):
         return self.across * self.quads
 
     @property
+    def row_stride(self) -> int:
+        """Of A in shared memory. Long rows are padded, or they would all start in one bank."""
+        return self.step + (self.step > 4)
+
+    @property
     def shared_quads(self) -> int:
-        staged = self.stages * self.step * (self.tile_rows + 1 + 4 * self.tile_quads)
+        staged = self.stages * (self.tile_rows * self.row_stride + 4 * self.step * self.tile_quads)
         return max(staged, self.threads * self.rows * self.quads if self.slices > 1 else 0)
 
     def tiles(self, problem: Problem) -> tuple[int, int]:
