@@ -1,0 +1,147 @@
+"""Matrix products and convolutions of quantised values, summed exactly in int32."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.conv import convolve
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
+from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.terms import Term
+from webgl_engine.kernels.window import Window
+from webgl_engine.ops.quantization import centred, quantized
+from webgl_engine.ops.registry import operator
+from webgl_engine.tensors.dtypes import FLOAT32, FLOATS, INT8, INT16, INT32, UINT8
+from webgl_engine.textures.tensor import Tensor
+
+_BYTES = frozenset({INT8, UINT8})
+_CONV_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
+
+
+@operator("MatMulInteger", types=_BYTES)
+def matmul_integer(
+    ctx: Context,
+    a: Tensor,
+    b: Tensor,
+    a_zero_point: Tensor | None = None,
+    b_zero_point: Tensor | None = None,
+    *,
+    epilogue: Epilogue = NO_EPILOGUE,
+) -> Tensor:
+    if a_zero_point := _unless_zero(ctx, a_zero_point):
+        a = centred(a, _per_row(a_zero_point), INT16).evaluate(ctx)
+    b_zero_point = _unless_zero(ctx, b_zero_point)
+    if b_zero_point and min(a.rank, b.rank) == 1:
+        b = centred(b, _per_column(b_zero_point), INT16).evaluate(ctx)
+    elif b_zero_point:
+        # a (b - z) = a b - (a 1) z, so the weights need no widened copy.
+        ones = ctx.constant(np.ones((a.shape[-1], 1), b.dtype))
+        row_sums = Term(matmul(ctx, a, ones, dtype=INT32))
+        excess = row_sums * Term(_per_column(b_zero_point)).cast(INT32)
+        epilogue = epilogue.after("Sub", excess.evaluate(ctx))
+    return matmul(ctx, a, b, epilogue, dtype=INT32)
+
+
+@operator("QLinearMatMul", types=_BYTES | FLOATS)
+def qlinear_matmul(
+    ctx: Context,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero_point: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+) -> Tensor:
+    scales = _per_row(a_scale), _per_column(b_scale), _per_row(y_scale)
+    epilogue = _requantization(ctx, *scales, _per_row(y_zero_point))
+    if {a.dtype, b.dtype} <= _BYTES:
+        return matmul_integer(ctx, a, b, a_zero_point, b_zero_point, epilogue=epilogue)
+    a = centred(a, _per_row(a_zero_point), FLOAT32).evaluate(ctx)
+    b = centred(b, _per_column(b_zero_point), FLOAT32).evaluate(ctx)
+    return matmul(ctx, a, b, epilogue)
+
+
+@operator("ConvInteger", types=_BYTES, attributes=_CONV_ATTRIBUTES)
+def conv_integer(
+    ctx: Context,
+    x: Tensor,
+    w: Tensor,
+    x_zero_point: Tensor | None = None,
+    w_zero_point: Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    epilogue: Epilogue = NO_EPILOGUE,
+    **geometry: Any,
+) -> Tensor:
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise InvalidArgumentError(f"kernel_shape {kernel_shape} is not that of W, {w.shape}")
+    window = Window.over(x.shape[2:], w.shape[2:], **geometry)
+    # Centred first, so that padding with 0 stands for padding with the zero point.
+    if x_zero_point := _unless_zero(ctx, x_zero_point):
+        x = centred(x, _single(x_zero_point), INT16).evaluate(ctx)
+    if w_zero_point := _unless_zero(ctx, w_zero_point):
+        w = centred(w, _per_filter(w_zero_point, w, w.rank - 1), INT16).evaluate(ctx)
+    return convolve(ctx, x, w, window, group, epilogue, INT32)
+
+
+@operator("QLinearConv", types=_BYTES, attributes=_CONV_ATTRIBUTES)
+def qlinear_conv(
+    ctx: Context,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero_point: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+    b: Tensor | None = None,
+    **attributes: Any,
+) -> Tensor:
+    scales = _single(x_scale), _per_filter(w_scale, w, w.rank - 2), _single(y_scale)
+    epilogue = _requantization(ctx, *scales, _single(y_zero_point))
+    if b is not None:
+        epilogue = epilogue.after("Add", _per_filter(b, w, w.rank - 2))
+    return conv_integer(ctx, x, w, x_zero_point, w_zero_point, epilogue=epilogue, **attributes)
+
+
+def _requantization(
+    ctx: Context, a_scale: Tensor, b_scale: Tensor, y_scale: Tensor, y_zero_point: Tensor
+) -> Epilogue:
+    """From sums to the output's steps. One float32 multiplier rounds as onnxruntime's does."""
+    a, b, y = (Term(scale).cast(FLOAT32) for scale in (a_scale, b_scale, y_scale))
+    steps = Term.result().cast(FLOAT32) * Term((a * b / y).evaluate(ctx))
+    return quantized(steps, y_zero_point.dtype, Term(y_zero_point)).epilogue()
+
+
+def _unless_zero(ctx: Context, zero_point: Tensor | None) -> Tensor | None:
+    """Symmetric quantisation stores zero points that are all 0, and need no work."""
+    if zero_point is not None and ctx.is_fixed(zero_point) and not ctx.host_value(zero_point).any():
+        return None
+    return zero_point
+
+
+def _single(parameter: Tensor) -> Tensor:
+    if parameter.size != 1:
+        raise InvalidArgumentError(f"expected one scale or zero point, not {parameter.size}")
+    return parameter.reshape(())
+
+
+def _per_column(parameter: Tensor) -> Tensor:
+    return _single(parameter) if parameter.size == 1 else parameter
+
+
+def _per_row(parameter: Tensor) -> Tensor:
+    return _per_column(parameter.reshape((parameter.size, 1)) if parameter.rank == 1 else parameter)
+
+
+def _per_filter(parameter: Tensor, w: Tensor, later_axes: int) -> Tensor:
+    if parameter.shape == w.shape[:1]:
+        return parameter.reshape((parameter.size, *(1,) * later_axes))
+    return _single(parameter)
