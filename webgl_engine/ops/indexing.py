@@ -65,7 +65,7 @@ def gather(ctx: Context, data: Tensor, indices: Tensor, *, axis: int = 0) -> Ten
     check_indices(ctx, indices, data.shape[axis])
     shape = (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
     if indices.size == 1 and ctx.is_fixed(indices):
-        index = ctx.host_value(indices).item() % data.shape[axis]
+        index = range(data.shape[axis])[ctx.host_value(indices).item()]
         return ctx.reshape(ctx.slice(data, axis, index, index + 1), shape)
 
     inner = prod(data.shape[axis + 1 :])

@@ -205,7 +205,7 @@ def scatter_nd(
 
 
 def _positions(coordinates: Sequence[Array], shape: Shape) -> Array:
-    """Row-major positions. A check of large weights is not repeated for new shapes, hence this."""
+    """Row-major positions, of coordinates that may count from the end."""
     at = [np.where(x < 0, x + size, x) for x, size in zip(coordinates, shape, strict=True)]
     return np.asarray(np.ravel_multi_index(at, shape))
 

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from support import check, make_model, node, normal, run_reference
+
+import webgl_engine as we
+
+
+def indices(extent, *shape, dtype=np.int64):
+    return np.random.default_rng(shape).integers(-extent, extent, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_gather(device, axis):
+    shapes = [(5, 3, 8), (5, 3, 5), (5, 0, 5)]
+    runs = [{"x": normal(*shape), "i": indices(5, 2, 3)} for shape in shapes]
+    check(device, node("Gather", "x i", axis=axis), runs)
+
+
+def test_gather_from_an_embedding_table_is_one_dispatch(compute_device):
+    runs = [{"i": indices(3001, 2, length)} for length in (7, 13)]
+    assert check(compute_device, node("Gather", "table i"), runs, {"table": normal(3001, 12)}) == 1
+
+
+def test_gather_of_wide_integers_by_a_scalar(device):
+    x = indices(2**62, 3, 4)
+    nodes = [node("Gather", "x fed", "a", axis=1), node("Gather", "x fixed", "b")]
+    check(device, nodes, {"x": x, "fed": np.array(-1, np.int32)}, {"fixed": -2}, outputs="a b")
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(0, (7, 2, 5)), (1, (2, 9, 3)), (-1, (3, 3, 1))])
+def test_gather_elements(device, axis, shape):
+    feeds = {"x": normal(3, 3, 5), "i": indices(3, *shape)}
+    check(device, node("GatherElements", "x i", axis=axis), feeds)
+
+
+@pytest.mark.parametrize(("batch_dims", "shape"), [(0, (5, 2)), (0, (3,)), (1, (3, 2, 2, 1))])
+def test_gather_nd(device, batch_dims, shape):
+    feeds = {"x": normal(3, 4, 5), "i": indices(3, *shape)}
+    check(device, node("GatherND", "x i", batch_dims=batch_dims), feeds)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_one_hot(device, axis):
+    feeds = {"i": np.array([[0, -1, 5], [-6, 2**32 + 1, 3]]), "values": np.array([-1, 2**40])}
+    check(device, node("OneHot", "i depth values", axis=axis), feeds, {"depth": 5})
+
+
+INDEXED = {
+    "Gather": "x {}",
+    "GatherElements": "x {}",
+    "GatherND": "x {}",
+    "ScatterElements": "x {} column",
+    "ScatterND": "x {} rows",
+}
+WEIGHTS = {"x": normal(3, 1), "column": normal(2, 1), "rows": normal(2, 1, seed=1)}
+OUTSIDE = [3, -4, 2**32 + 1, -(2**63)]
+
+
+@pytest.mark.parametrize("op_type", INDEXED)
+def test_fed_index_out_of_range_is_an_error_in_every_run(compute_device, op_type):
+    good = {"ids": np.array([[2], [-3]])}
+    model = make_model(node(op_type, INDEXED[op_type].format("ids")), good, WEIGHTS)
+    with we.InferenceSession(model, device=compute_device, fallback="error") as session:
+        for bad in OUTSIDE:
+            with pytest.raises(we.EngineError, match=f"{op_type}.* {bad} in 'ids'"):
+                session.run(None, {"ids": np.array([[0], [bad]])})
+            np.testing.assert_array_equal(session.run(None, good), run_reference(model, good))
+
+
+@pytest.mark.parametrize("op_type", INDEXED)
+def test_computed_index_out_of_range_reads_zero_and_writes_nothing(device, op_type):
+    nodes = [node("BitwiseNot", "inverse", "ids"), node(op_type, INDEXED[op_type].format("ids"))]
+    runs = [{"inverse": ~np.array([[1], [bad]])} for bad in OUTSIDE]
+    x = WEIGHTS["x"]
+    if op_type.startswith("Gather"):
+        expected = np.float32([x[1], [0]]).reshape((2, 1, 1) if op_type == "Gather" else (2, 1))
+    else:
+        expected = np.float32([x[0], WEIGHTS[INDEXED[op_type].split()[-1]][0], x[2]])
+    check(device, nodes, runs, WEIGHTS, reference=lambda *_: [expected])
