@@ -4,7 +4,7 @@
 {% macro fold_functions(name, fold) %}
 {% set A = fold.type %}
 {{ A }} {{ name }}_term({{ A }} value, {{ A }} centre) { return {{ fold.term }}; }
-{{ A }} {{ name }}_combine({{ A }} a, {{ A }} b) { return {{ fold.combine }}(a, b); }
+{{ A }} {{ name }}_combine({{ A }} a, {{ A }} b) { return {{ fold.combine }}; }
 {{ A }} {{ name }}_finish({{ A }} total, {{ A }} centre, int count) { return {{ fold.finish }}; }
 {% endmacro %}
 

@@ -6,7 +6,7 @@
 layout(local_size_x = {{ teams * members }}) in;
 {{ chain.function(expression) }}
 {% set operands = inputs | list %}
-{% for name, fold in (("centre", centre_fold), ("factor", factor_fold)) if fold %}
+{% for name, fold in folds %}
 {{ fold_functions(name, fold) }}
 {{ join_function(name, fold, "vec4") }}
 {{ team_function(name, "float", teams, members) }}
@@ -32,8 +32,8 @@ void compute(int group) {
 {% endfor %}
 
     float centre = 0.0, factor, total;
-{% for name, fold in (("centre", centre_fold), ("factor", factor_fold)) if fold %}
-    total = {{ "0.0" if fold.combine == "add" else "-INFINITY" }};
+{% for name, fold in folds %}
+    total = {{ name }}_neutral;
   {% for i in range(batch) %}
     total = {{ name }}_join(total, operand0_{{ i }}, centre, used{{ i }});
   {% endfor %}

@@ -1,9 +1,8 @@
 """Every way of folding many values into one, as GLSL expressions that the kernels share."""
 
 import functools
+from math import inf
 from typing import Literal, NamedTuple
-
-import numpy as np
 
 from webgl_engine.errors import UnsupportedError
 from webgl_engine.kernels.context import Context
@@ -24,14 +23,16 @@ from webgl_engine.textures.tensor import Tensor
 
 
 class Fold(NamedTuple):
-    """Each `value` gives a `term`, the function `combine` joins these, and `finish` sees the `total`.
+    """Each `value` gives a `term`, `combine` joins terms `a` and `b`, `finish` sees the `total`.
 
-    The expressions may also use `count`, a float `parameter`, and the `centre` that an earlier fold
-    found for the same values. {to} converts to the type in which the fold works. For integers,
-    `integers` says what that is: their own, 64 bits, or float64.
+    Joining `neutral` changes nothing; for integers, an infinite one stands for their limit.
+    `term` and `finish` may use a float `parameter` and the `centre` that an earlier fold found for
+    the same values, and `finish` their `count`. {to} converts to the type in which the fold works.
+    For integers, `integers` says what that is: their own, 64 bits, or float64.
     """
 
-    combine: str = "add"
+    combine: str = "add(a, b)"
+    neutral: float = 0
     term: str = "value"
     finish: str = "total"
     integers: Literal["own", "wide", "real"] = "own"
@@ -41,9 +42,9 @@ _SQUARE = "multiply(value, value)"
 FOLDS = {
     "sum": Fold(),
     "mean": Fold(finish="divide(total, {to}(count))", integers="wide"),
-    "prod": Fold("multiply"),
-    "max": Fold("maximum"),
-    "min": Fold("minimum"),
+    "prod": Fold("multiply(a, b)", 1),
+    "max": Fold("maximum(a, b)", -inf),
+    "min": Fold("minimum(a, b)", inf),
     "l1": Fold(term="absolute(value)"),
     "l2": Fold(term=_SQUARE, finish="sqrt_of(total)", integers="real"),
     "lp": Fold(
@@ -77,13 +78,12 @@ def working_type(ctx: Context, fold: Fold, dtype: DType) -> DType:
 
 def neutral(ctx: Context, fold: Fold, dtype: DType, working: DType) -> Tensor:
     """The total of no values of `dtype`, as a uniform."""
-    if fold.combine in ("add", "multiply"):
-        return ctx.constant(fold.combine == "multiply", working)
     element = element_type(dtype)
+    if kind_of(working) == "float":
+        return ctx.constant(fold.neutral, working)
     low = -(2 ** (element.bits - 1)) if element.kind == "int" else 0
     high = 1 if element.kind == "bool" else low + 2**element.bits - 1
-    lowest, highest = (-np.inf, np.inf) if element.kind == "float" else (low, high)
-    return ctx.constant(highest if fold.combine == "minimum" else lowest, working)
+    return ctx.constant(min(max(fold.neutral, low), high), working)
 
 
 _CONVERTERS = {"ivec2": "to_int64", "uvec2": "to_uint64"}

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from webgl_engine.graph.ir import Chain, Link
 from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, evaluate
-from webgl_engine.kernels.expressions import compile_chain
+from webgl_engine.kernels.expressions import Expression, compile_chain
 from webgl_engine.kernels.folds import FOLDS, Fold, fold_code, working_type
 from webgl_engine.kernels.reduction import Tiling, fold_axes
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, DType, element_type
 from webgl_engine.textures.layouts import Layout, quads
-from webgl_engine.textures.program import Access
+from webgl_engine.textures.program import Access, Glsl
 from webgl_engine.textures.tensor import Tensor
 
 
@@ -70,35 +70,18 @@ def normalize(
     dtype: DType | None = None,
 ) -> Tensor:
     """Normalise over `axes`, which are sorted and count from the front, to x's type or `dtype`."""
+    if list(axes) == [ctx.packed_axis(x)] and axes[0] < x.rank - 1 and not affine.operands:
+        # In the texture, an image's channels are rows.
+        last = x.rank - 1
+        result = normalize(ctx, ctx.move_last(x, axes[0]), method, [last], parameter, affine, dtype)
+        return result.transpose([*range(axes[0]), last, *range(axes[0], last)])
     tiling = _row_tiling(ctx, x, axes, affine)
     if tiling is not None:
-        chain = _chain(method, x.dtype, affine, dtype)
         types = (x.dtype, FLOAT32, FLOAT32, *(operand.dtype for operand in affine.operands))
-        expression = compile_chain(chain, types)
+        expression = compile_chain(_chain(method, x.dtype, affine, dtype), types)
         if expression.dtype.itemsize <= 4:
-            constants = tiling._asdict() | {
-                "expression": expression,
-                "centre_fold": method.centre and fold_code(method.centre, FLOAT32),
-                "factor_fold": fold_code(method.factor, FLOAT32),
-            }
-            access = Access(None, (x.rank - len(axes), len(axes)), quads=True, masked=False)
-            inputs: dict[str, Input] = {
-                f"operand{index}": (ctx.broadcast(operand, x.shape), access)
-                for index, operand in enumerate([x, *affine.operands])
-            }
-            rows = prod(x.shape[: axes[0]])
-            result = ctx.compute(
-                "reduction/normalize_rows",
-                inputs,
-                expression.dtype,
-                (rows, x.size // rows),
-                layout=Layout.packed(1),
-                entry="work_group",
-                work_groups=-(-rows // tiling.teams),
-                constants=constants,
-                uniforms={"parameter": float(parameter)},
-            )
-            return ctx.reshape(result, x.shape)
+            operands = [ctx.broadcast(operand, x.shape) for operand in (x, *affine.operands)]
+            return _normalize_rows(ctx, operands, axes[0], method, parameter, expression, tiling)
     centres, factors = statistics(ctx, x, method, axes, parameter)
     return rescale(ctx, x, method, centres, factors, affine, dtype)
 
@@ -141,6 +124,37 @@ def _row_tiling(ctx: Context, x: Tensor, axes: Sequence[int], affine: Affine) ->
         return None
     needed = quads(prod(x.shape[axes[0] :]))
     return next((t for t in _ROW_TILINGS if t.members * t.batch >= needed), None)
+
+
+def _normalize_rows(
+    ctx: Context,
+    operands: Sequence[Tensor],
+    first_axis: int,
+    method: Method,
+    parameter: float,
+    expression: Expression,
+    tiling: Tiling,
+) -> Tensor:
+    shape = operands[0].shape
+    rows, length = prod(shape[:first_axis]), prod(shape[first_axis:])
+    access = Access(None, (first_axis, len(shape) - first_axis), quads=True, masked=False)
+    inputs: dict[str, Input] = {f"operand{i}": (x, access) for i, x in enumerate(operands)}
+    named = {"centre": method.centre, "factor": method.factor}
+    folds = {name: fold for name, fold in named.items() if fold}
+    codes = tuple((Glsl(name), fold_code(fold, FLOAT32)) for name, fold in folds.items())
+    neutrals = {f"{name}_neutral": float(fold.neutral) for name, fold in folds.items()}
+    result = ctx.compute(
+        "reduction/normalize_rows",
+        inputs,
+        expression.dtype,
+        (rows, length),
+        layout=Layout.packed(1),
+        entry="work_group",
+        work_groups=-(-rows // tiling.teams),
+        constants=tiling._asdict() | {"expression": expression, "folds": codes},
+        uniforms=neutrals | {"parameter": float(parameter)},
+    )
+    return ctx.reshape(result, shape)
 
 
 def _chain(method: Method, source: DType, affine: Affine, dtype: DType | None) -> Chain:

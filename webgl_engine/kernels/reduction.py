@@ -31,7 +31,7 @@ _SMALL_TEAMS = Tiling(8, 32, 8), 2048
 _WHOLE_GROUP = Tiling(1, 1024, 8), 16384
 
 # Subtracting an infinite peak would turn the sum into NaN.
-_FINITE_PEAK = Fold("maximum", finish="is_finite(total) ? total : {to}(0)", integers="real")
+_FINITE_PEAK = FOLDS["max"]._replace(finish="is_finite(total) ? total : {to}(0)", integers="real")
 _LOG_SUM_EXP = Fold(term="exp_of(value - centre)", finish="centre + log_of(total)", integers="real")
 
 

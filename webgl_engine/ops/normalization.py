@@ -5,19 +5,30 @@ from collections.abc import Sequence
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast
+from webgl_engine.kernels.folds import FOLDS, Fold, norm
 from webgl_engine.kernels.formulas import REALS
 from webgl_engine.kernels.normalization import (
     ROOT_MEAN_SQUARE,
+    SQUARED_DEVIATION,
     STANDARD,
     Affine,
+    Method,
     normalize,
     rescale,
     statistics,
 )
 from webgl_engine.ops.registry import operator
+from webgl_engine.ops.views import distinct_axes
 from webgl_engine.tensors.desc import normalize_axis
 from webgl_engine.tensors.dtypes import as_dtype
+from webgl_engine.textures.program import BY_AXES
 from webgl_engine.textures.tensor import Tensor
+
+# Unlike the others, it adds its epsilon after taking the root.
+_MEAN_VARIANCE = Method(
+    FOLDS["mean"],
+    Fold(term=SQUARED_DEVIATION, finish="{to}(1) / (sqrt(total / {to}(count)) + {to}(parameter))"),
+)
 
 
 @operator("LayerNormalization", types=REALS)
@@ -58,6 +69,105 @@ def rms_normalization(
     _check_broadcast(x.shape, scale=scale)
     affine = Affine(scale, None, epilogue)
     return normalize(ctx, x, ROOT_MEAN_SQUARE, axes, epsilon, affine, scale.dtype)
+
+
+@operator("InstanceNormalization", since=6, types=REALS)
+def instance_normalization(
+    ctx: Context,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    epilogue: Epilogue = NO_EPILOGUE,
+) -> Tensor:
+    check_shapes((_channels(x),), scale=scale, bias=bias)
+    affine = Affine(_per_channel(ctx, scale, x), _per_channel(ctx, bias, x), epilogue)
+    return normalize(ctx, x, STANDARD, range(2, x.rank), epsilon, affine)
+
+
+@operator("GroupNormalization", types=REALS)
+def group_normalization(
+    ctx: Context,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    opset: int,
+    epilogue: Epilogue = NO_EPILOGUE,
+) -> Tensor:
+    channels = _channels(x)
+    if num_groups < 1 or channels % num_groups:
+        raise InvalidArgumentError(f"{channels} channels do not split into {num_groups} groups")
+    check_shapes((channels if opset >= 21 else num_groups,), scale=scale, bias=bias)
+    if not x.size:
+        return epilogue.apply(ctx, x)
+    grouped = ctx.reshape(x, (x.shape[0], num_groups, channels // num_groups, *x.shape[2:]))
+    found = statistics(ctx, grouped, STANDARD, range(2, grouped.rank), epsilon)
+    centres, factors = (_per_channel(ctx, values, x, x.shape[0]) for values in found)
+    affine = Affine(_per_channel(ctx, scale, x), _per_channel(ctx, bias, x), epilogue)
+    return rescale(ctx, x, STANDARD, centres, factors, affine)
+
+
+@operator("MeanVarianceNormalization", types=REALS)
+def mean_variance_normalization(
+    ctx: Context, x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    chosen = sorted(distinct_axes(axes, x.rank)) or range(x.rank)
+    return normalize(ctx, x, _MEAN_VARIANCE, chosen, epsilon)
+
+
+@operator("LpNormalization", types=REALS)
+def lp_normalization(ctx: Context, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    if p not in (1, 2):
+        raise InvalidArgumentError(f"p must be 1 or 2, not {p}")
+    fold = norm(p)
+    divisor = fold._replace(finish=f"is_zero(total) ? {{to}}(1) : {fold.finish}")
+    return normalize(ctx, x, Method(None, divisor, joined_by="Div"), [normalize_axis(axis, x.rank)])
+
+
+@operator("LRN", types=REALS)
+def local_response_normalization(
+    ctx: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> Tensor:
+    if size < 1:
+        raise InvalidArgumentError(f"size must be positive, not {size}")
+    return ctx.compute(
+        "reduction/local_response",
+        {"x": (x, BY_AXES)},
+        x.dtype,
+        x.shape,
+        iterations=min(size, _channels(x)) + 1,
+        layout=ctx.layout_like(x),
+        entry="coordinates",
+        uniforms={"size": size, "alpha": float(alpha), "beta": float(beta), "bias": float(bias)},
+    )
+
+
+def check_shapes(shape: Sequence[int], **parameters: Tensor) -> None:
+    for name, tensor in parameters.items():
+        if tensor.shape != tuple(shape):
+            raise InvalidArgumentError(
+                f"{name} must have shape {list(shape)}, not {list(tensor.shape)}"
+            )
+
+
+def _channels(x: Tensor) -> int:
+    if x.rank < 2:
+        raise InvalidArgumentError(f"the input needs a batch and channels, not {list(x.shape)}")
+    return x.shape[1]
+
+
+def _per_channel(ctx: Context, values: Tensor, x: Tensor, images: int = 1) -> Tensor:
+    """Values for each channel or each group of channels, made to broadcast against x."""
+    channels, groups = x.shape[1], values.size // images
+    if groups != channels:
+        values = ctx.reshape(values, (images, groups, 1))
+        values = ctx.broadcast(values, (images, groups, channels // groups))
+    return ctx.reshape(values, (images, channels, *(1,) * (x.rank - 2)))
 
 
 def _check_broadcast(shape: Sequence[int], **parameters: Tensor | None) -> None:

@@ -1,7 +1,10 @@
 """Softmax and its relatives. Before opset 13 they work on all the axes from `axis` on, as one."""
 
+from math import prod
+
 from webgl_engine.graph.ir import Node
 from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.extremes import find_extremes
 from webgl_engine.kernels.formulas import REALS
 from webgl_engine.kernels.softmax import softmax
 from webgl_engine.ops.registry import operator
@@ -12,6 +15,18 @@ from webgl_engine.textures.tensor import Tensor
 @operator("Softmax", "LogSoftmax", types=REALS)
 def softmax_(ctx: Context, x: Tensor, *, axis: int | None = None, node: Node) -> Tensor:
     return softmax(ctx, x, _axes(x, axis, node.opset), log=node.op_type == "LogSoftmax")
+
+
+@operator("Hardmax", types=REALS)
+def hardmax(ctx: Context, x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+    axes = _axes(x, axis, opset)
+    if not x.size:
+        return x
+    parts = (x.shape[: axes.start], x.shape[axes.start : axes.stop], x.shape[axes.stop :])
+    outer, length, inner = map(prod, parts)
+    peaks = find_extremes(ctx, ctx.reshape(x, (outer, length, inner)), 1)
+    uniforms = {"line_length": length, "inner": inner}
+    return ctx.compute("reduction/hardmax", {"peaks": peaks}, x.dtype, x.shape, uniforms=uniforms)
 
 
 def _axes(x: Tensor, axis: int | None, opset: int) -> range:

@@ -1,0 +1,33 @@
+"""Finding where along an axis the largest or smallest values lie."""
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.context import Context, Input
+from webgl_engine.tensors.dtypes import INT32, INT64
+from webgl_engine.textures.program import Access
+from webgl_engine.textures.tensor import Tensor
+
+_CHUNK, _BATCH = 64, 8
+
+
+def find_extremes(
+    ctx: Context, x: Tensor, axis: int, *, smallest: bool = False, last: bool = False
+) -> Tensor:
+    """The int64 positions, with the axis kept. Each pass leaves one candidate for every chunk."""
+    before, steps, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if not steps and 0 not in (*before, *after):
+        raise InvalidArgumentError(f"axis {axis} of {list(x.shape)} is empty, so it has no extreme")
+    inputs: dict[str, Input] = {"x": (x, Access(groups=(len(before), 1, len(after))))}
+    while True:
+        chunks = max(-(-steps // _CHUNK), 1)
+        found = ctx.compute(
+            "reduction/extremes",
+            inputs,
+            INT64 if chunks == 1 else INT32,
+            (*before, chunks, *after),
+            constants={"smallest": smallest, "last": last, "chunk": _CHUNK, "batch": _BATCH},
+            uniforms={"steps": steps, "chunks": chunks},
+            iterations=_CHUNK,
+        )
+        if chunks == 1:
+            return found
+        inputs["candidates"], steps = found, chunks

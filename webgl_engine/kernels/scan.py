@@ -1,0 +1,52 @@
+"""Running totals along an axis, in work that grows linearly with its length."""
+
+from webgl_engine.kernels.context import Context, Input
+from webgl_engine.kernels.folds import Fold, converter, fold_code, neutral, working_type
+from webgl_engine.tensors.desc import normalize_axis
+from webgl_engine.textures.program import Access
+from webgl_engine.textures.tensor import Tensor
+
+_BLOCK = 32
+
+
+def scan(
+    ctx: Context,
+    x: Tensor,
+    fold: Fold,
+    axis: int,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Tensor:
+    """A result is the start of its own block, plus a scan of the totals of the blocks before."""
+    axis = normalize_axis(axis, x.rank)
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    working, access = working_type(ctx, fold, x.dtype), Access(groups=(len(before), 1, len(after)))
+    inputs: dict[str, Input] = {
+        "x": (x.view(x.desc.slice(axis, None, None, -1)) if reverse else x, access),
+        "neutral": neutral(ctx, fold, x.dtype, working),
+    }
+
+    def run(totals: bool) -> Tensor:
+        extent, dtype = (-(-length // _BLOCK), working) if totals else (length, x.dtype)
+        constants = {
+            "fold": fold_code(fold, working),
+            "to_output": converter(dtype),
+            "block": _BLOCK,
+            "totals": totals,
+            "exclusive": exclusive,
+            "reverse": reverse,
+        }
+        return ctx.compute(
+            "reduction/scan",
+            inputs,
+            dtype,
+            (*before, extent, *after),
+            constants=constants,
+            uniforms={"extent": extent},
+            iterations=_BLOCK + 1,
+        )
+
+    if length > _BLOCK:
+        inputs["carried"] = scan(ctx, run(totals=True), fold, axis, exclusive=True), access
+    return run(totals=False)

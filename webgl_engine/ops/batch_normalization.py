@@ -1,0 +1,114 @@
+"""BatchNormalization, for when it cannot be folded into a convolution."""
+
+from math import prod
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.ir import Node
+from webgl_engine.kernels.context import Context, Input
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, apply, cast
+from webgl_engine.kernels.folds import FOLDS, Fold
+from webgl_engine.kernels.formulas import REALS
+from webgl_engine.kernels.normalization import SQUARED_DEVIATION, Method, statistics
+from webgl_engine.ops.normalization import check_shapes
+from webgl_engine.ops.registry import operator
+from webgl_engine.tensors.dtypes import FLOAT64
+from webgl_engine.textures.layouts import UNPACKED, Layout
+from webgl_engine.textures.program import Access, Glsl
+from webgl_engine.textures.tensor import Tensor
+
+# onnxruntime's layout optimiser puts channels-last nodes in this domain.
+_CHANNELS_LAST = "com.ms.internal.nhwc"
+_MOMENTS = Method(FOLDS["mean"], Fold(term=SQUARED_DEVIATION, finish=FOLDS["mean"].finish))
+
+
+@operator("BatchNormalization", domain=_CHANNELS_LAST, types=REALS)
+@operator("BatchNormalization", since=7, types=REALS)
+def batch_normalization(
+    ctx: Context,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    node: Node,
+    epilogue: Epilogue = NO_EPILOGUE,
+) -> tuple[Tensor, ...]:
+    if not x.rank:
+        raise InvalidArgumentError("the input needs at least a batch axis")
+    # The axes that the parameters have. A vector is a batch of values of one channel.
+    if x.rank == 1 or not spatial:
+        axes = range(1, x.rank)
+    else:
+        axes = range(x.rank - 1, x.rank) if node.domain == _CHANNELS_LAST else range(1, 2)
+    shape = x.shape[axes.start : axes.stop] or (1,)
+    check_shapes(shape, scale=scale, bias=bias, mean=mean, variance=variance)
+    parameters = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
+
+    # Before opset 14, asking for the statistics is what selects training.
+    wants_statistics = any(node.outputs[1:])
+    if not (training_mode or (wants_statistics and node.opset < 14)):
+        if wants_statistics:
+            raise InvalidArgumentError("only training_mode=1 gives the running statistics")
+        return (_normalize(ctx, x, axes, parameters, epsilon, epilogue),)
+    found = statistics(ctx, x, _MOMENTS, [axis for axis in range(x.rank) if axis not in axes])
+    batch_mean, batch_variance = (ctx.reshape(moment, shape) for moment in found)
+    parameters |= {"mean": batch_mean, "variance": batch_variance}
+    return (
+        _normalize(ctx, x, axes, parameters, epsilon, epilogue),
+        _blend(ctx, mean, batch_mean, momentum),
+        _blend(ctx, variance, batch_variance, momentum),
+        cast(ctx, batch_mean, mean.dtype),
+        cast(ctx, batch_variance, variance.dtype),
+    )
+
+
+def _normalize(
+    ctx: Context,
+    x: Tensor,
+    axes: range,
+    parameters: dict[str, Tensor],
+    epsilon: float,
+    epilogue: Epilogue,
+) -> Tensor:
+    shader = "reduction/batch_normalization"
+    uniforms = {"epsilon": float(epsilon), "inner": prod(x.shape[axes.stop :])}
+    inputs: dict[str, Input] = dict(parameters)
+    if any(tensor.dtype == FLOAT64 for tensor in (x, *parameters.values())):
+        inputs["x"], constants = x, {"A": Glsl("double")}
+        result = ctx.compute(
+            shader, inputs, x.dtype, x.shape, constants=constants, uniforms=uniforms
+        )
+        return epilogue.apply(ctx, result)
+
+    by_channels = list(axes) == [ctx.packed_axis(x)] and not ctx.fetches_quads(x, x.rank)
+    axis = axes.start if by_channels else x.rank - 1
+    groups = (x.rank - 1, 1) if by_channels else (0, x.rank)
+    fused = epilogue.fuse(ctx, x.dtype, x.shape, axis)
+    if by_channels:
+        inputs = {name: (p, Access(quads=True, masked=False)) for name, p in parameters.items()}
+    access = Access(None, groups, quads=True, masked=False)
+    for name, item in {"x": ctx.move_last(x, axis), **fused.inputs}.items():
+        inputs[name] = (item[0] if isinstance(item, tuple) else item), access
+    result = ctx.compute(
+        shader,
+        inputs,
+        fused.expression.dtype,
+        x.shape,
+        layout=Layout.packed(axis) if by_channels else UNPACKED,
+        entry="quad",
+        constants={"A": Glsl("float"), "epilogue": fused.expression},
+        uniforms=uniforms,
+    )
+    return fused.rest.apply(ctx, result)
+
+
+def _blend(ctx: Context, running: Tensor, current: Tensor, momentum: float) -> Tensor:
+    dtype = current.dtype
+    kept = apply(ctx, "Mul", cast(ctx, running, dtype), ctx.constant(momentum, dtype))
+    added = apply(ctx, "Mul", current, ctx.constant(1 - momentum, dtype))
+    return cast(ctx, apply(ctx, "Add", kept, added), running.dtype)
