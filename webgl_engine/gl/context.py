@@ -41,6 +41,8 @@ class Context(NamedTuple):
     moderngl: moderngl.Context
     binding: Binding
     renderer: str
+    # The device's place in EGL's list.
+    number: int | None = None
 
     @property
     def is_software(self) -> bool:
@@ -95,9 +97,8 @@ def driver_advice() -> str:
 def _warn_of_software(renderer: str) -> None:
     """Cached, so that it is said once."""
     logger.warning(
-        "no GPU is usable, so the slow software renderer %s runs the model. %s",
+        "no GPU is usable, so the slow software renderer %s is used; `webgl-engine info` says why",
         renderer,
-        driver_advice(),
     )
 
 
@@ -107,7 +108,7 @@ def _open_best(candidates: list[int]) -> Context:
     failures = []
     for candidate in candidates:
         try:
-            opened.append(_open(candidate))
+            opened.append(open_device(candidate))
         except DeviceError as error:
             failures.append(f"device {candidate}: {error}")
         if opened and not opened[-1].is_software:
@@ -122,7 +123,7 @@ def _open_best(candidates: list[int]) -> Context:
     return best
 
 
-def _open(index: int) -> Context:
+def open_device(index: int) -> Context:
     """Create a context, leaving the thread's binding and moderngl's default context as they are."""
     previous, store = current_binding(), moderngl._store  # type: ignore[attr-defined]
     default_context = store.default_context
@@ -131,7 +132,7 @@ def _open(index: int) -> Context:
         context = _create(index)
         binding = current_binding()
         assert binding is not None
-        return Context(context, binding, context.info["GL_RENDERER"])
+        return Context(context, binding, context.info["GL_RENDERER"], index)
     finally:
         store.default_context = default_context
         switch(current_binding(), previous)

@@ -1,0 +1,1 @@
+"""A folder for PYTHONPATH, where it hides onnxruntime from a program and from its children."""
