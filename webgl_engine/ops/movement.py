@@ -104,7 +104,7 @@ def pad(
         data = ctx.slice(data, axis, max(-start, 0), max(size + min(end, 0), 0))
     if tuple(shape) == data.shape:
         return data
-    if mode != "constant" and prod(shape) and not data.size:
+    if mode != "constant" and 0 not in shape and not data.size:
         raise InvalidArgumentError(f"the mode {mode!r} has no values to repeat")
     if constant_value is None or not constant_value.size:
         constant_value = ctx.constant(value, data.dtype)

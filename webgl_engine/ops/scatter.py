@@ -221,6 +221,7 @@ def max_unpool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
+    """A negative index is refused on the host; a computed one counts from the end."""
     if output_shape is None:
         rank = len(kernel_shape)
         margins = np.reshape(pads or [0] * 2 * rank, (2, rank)).sum(0).tolist()
