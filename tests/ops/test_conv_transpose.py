@@ -19,9 +19,12 @@ CASES = {
     "same lower": ((1, 2, 5), (2, 3, 5), {"strides": [2], "auto_pad": "SAME_LOWER"}),
     "output shape": ((1, 2, 3, 4), (2, 3, 3, 3), {"strides": [3, 2], "output_shape": [10, 6]}),
 }
+QUICK = ["vocoder", "one channel out", "groups", "unstrided"]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=() if c in QUICK else pytest.mark.slow) for c in CASES]
+)
 def test_geometry_with_bias_and_activation(device, case):
     x, w, attributes = CASES[case]
     weights = {"w": normal(*w), "b": normal(w[1] * attributes.get("group", 1))}
@@ -29,6 +32,7 @@ def test_geometry_with_bias_and_activation(device, case):
     check(device, nodes, {"x": normal(*x)}, weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["groups", "unstrided"])
 def test_fed_weights(device, case):
     x, w, attributes = CASES[case]
@@ -36,6 +40,7 @@ def test_fed_weights(device, case):
     check(device, node("ConvTranspose", "x w", **attributes), feeds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 1e-3), ("float64", 1e-6)])
 def test_other_types(device, dtype, tolerance):
     transposed = node("ConvTranspose", "x w", strides=[2])

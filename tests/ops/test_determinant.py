@@ -7,6 +7,7 @@ def by_numpy(model, feeds):
     return [np.asarray(np.linalg.det(feeds["x"].astype(np.float64)), feeds["x"].dtype)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [("float16", 1e-3), ("float32", 1e-4), ("float64", 1e-12)]
 )

@@ -30,6 +30,7 @@ def test_quantize_rounds_as_onnxruntime_does_around_ties(device, dtype):
     check(device, node("QuantizeLinear", "x scale zero"), {"x": x}, weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int8", "uint4", "int2", "float8_e4m3fn", "float4_e2m1fn"])
 @pytest.mark.parametrize("length", [12, 13])
 def test_blocked_round_trip(device, dtype, length):
@@ -60,6 +61,7 @@ def exact_product(model, feeds):
     return run_reference(model, feeds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("a_type", "b_type"), SIGNS)
 @pytest.mark.parametrize("zeros", [(), (5,)])
 def test_matmul_integer_is_exact_past_float32(device, a_type, b_type, zeros):
@@ -92,6 +94,7 @@ def test_qlinear_matmul(device):
     check(device, product, {"a": integers("uint8", 2, 51, 13)}, weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("x_type", "w_type"), SIGNS)
 def test_conv_integer_pads_with_the_zero_point(device, x_type, w_type):
     weights = {"w": integers(w_type, 5, 3, 3, 2), "xz": integers(x_type), "wz": integers(w_type, 5)}
@@ -117,6 +120,7 @@ def test_qlinear_conv(device, group):
     check(device, convolution, {"x": integers("uint8", 2, 6, 13, 11)}, weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_gguf_formats(device, name):
     block = FORMATS[name]

@@ -68,10 +68,10 @@ def test_packed_images_take_one_dispatch_and_new_sizes_compile_nothing(device, m
         {"x": normal(2, 3, height, width), "sizes": np.array(sizes)}
         for height, width, sizes in [(5, 7, (9, 11)), (6, 9, (6, 4)), (7, 5, (13, 3))]
     ]
-    alone = check(device, after_conv(), [{"x": feed["x"]} for feed in feeds[::-1]], weights)
+    alone = check(device, after_conv(), [{"x": feed["x"]} for feed in feeds], weights)
     assert check(device, nodes, feeds[0], weights, reference=with_known_count) == alone + 1
     compiled = device.stats().programs_compiled
-    check(device, nodes, feeds[1:], weights, reference=with_known_count)
+    check(device, nodes, feeds, weights, reference=with_known_count)
     assert device.stats().programs_compiled == compiled
 
 
@@ -89,6 +89,7 @@ def test_aspect_ratio_policy(device, policy):
     check(device, resize, {"x": normal(2, 5, 13, 3)}, {"sizes": [8, 9]}, **EXACT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float64"])
 def test_nearest_moves_every_type_along_every_axis(device, dtype):
     x = (normal(3, 2, 5).clip(0) * 50).astype(dtype)
@@ -103,6 +104,7 @@ def test_nearest_moves_every_type_along_every_axis(device, dtype):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [("uint8", 0), ("int32", 0), ("float16", 1e-3), ("float64", 1e-12)]
 )
@@ -114,6 +116,7 @@ def test_blending_other_types(device, dtype, tolerance):
     check(device, resize, {"x": x}, weights, reference=run_reference, rtol=tolerance, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_older_forms(device, mode):
     feeds, up = {"x": normal(1, 2, 5, 10)}, floats(1, 1, 2.5, 3)
@@ -122,6 +125,11 @@ def test_older_forms(device, mode):
     check(device, node("Resize", "x s", mode=mode), feeds, {"s": floats(1, 1, 1.5, 0.7)}, opset=10)
     weights = {"none": floats(), "sizes": [1, 2, 3, 17]}
     check(device, node("Resize", "x none none sizes", mode=mode), feeds, weights, opset=11)
+
+
+def test_scales_that_leave_the_shape_leave_the_values(device):
+    resize, weights = node("Resize", "x _ scales", mode="linear"), {"scales": floats(1.1, 1.1)}
+    check(device, resize, {"x": normal(9, 9)}, weights, **EXACT)
 
 
 def test_empty_batch(device):

@@ -16,6 +16,7 @@ def every_padding(**attributes):
     return [node("GridSample", "x grid", p, padding_mode=p, **attributes) for p in PADDINGS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("align_corners", [0, 1])
 def test_grid_sample(device, mode, align_corners):
@@ -24,6 +25,7 @@ def test_grid_sample(device, mode, align_corners):
     check(device, nodes, [{"x": x, "grid": grid} for grid in grids], outputs=" ".join(PADDINGS))
 
 
+@pytest.mark.slow
 def test_grid_sample_of_a_float64_volume(device):
     feeds = {"x": normal(1, 2, 3, 1, 5, dtype=float), "grid": normal(1, 2, 3, 4, 3, dtype=float)}
     check(device, every_padding(), feeds, outputs=" ".join(PADDINGS), rtol=1e-12, atol=1e-12)
@@ -35,6 +37,7 @@ def test_affine_grid_feeds_grid_sample(device):
     check(device, nodes, feeds, {"size": [2, 1, 3, 13]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("channels", "offset_group"), [(6, 1), (6, 2), (8, 2)])
 def test_deform_conv(device, channels, offset_group):
     geometry = {"strides": [2, 1], "pads": [1, 0, 1, 1], "dilations": [1, 2], "group": 2}
@@ -57,6 +60,7 @@ def test_roi_align(device, mode, opset, ratio):
     check(device, node("RoiAlign", "x boxes batches", mode=mode, **style), feeds, opset=opset)
 
 
+@pytest.mark.slow
 def test_roi_align_in_float64(device):
     feeds = {"x": normal(2, 3, 9, 7, dtype=float), "boxes": BOXES.astype(float), "i": BATCHES}
     align = node("RoiAlign", "x boxes i", output_height=2)

@@ -16,6 +16,7 @@ def test_dft_is_accurate_at_any_length(device, points, inverse):
     assert relative_error(actual, np.stack([expected.real, expected.imag], -1)) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [4, 7, 30, 131])
 @pytest.mark.parametrize("inverse", [0, 1])
 def test_one_sided_dft_cuts_and_pads_along_an_inner_axis(device, length, inverse):
@@ -24,6 +25,7 @@ def test_one_sided_dft_cuts_and_pads_along_an_inner_axis(device, length, inverse
     check(device, dft, feeds, {"length": length, "axis": 1}, reference=run_reference)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 2e-3), ("float64", 1e-12)])
 def test_dft_in_other_types(device, dtype, tolerance):
     feeds = [{"x": normal(2, points, 2, dtype=dtype)} for points in (60, 131)]

@@ -4,13 +4,19 @@ from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any
 
-import ml_dtypes
-
 from webgl_engine.errors import UnsupportedError
 from webgl_engine.graph.ir import Chain, Link
 from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast, evaluate
-from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, DType, Shape, element_type, kind_of
+from webgl_engine.tensors.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    DType,
+    Shape,
+    element_type,
+    integer_info,
+    kind_of,
+)
 from webgl_engine.textures.layouts import Layout
 from webgl_engine.textures.program import Access, Uniform
 from webgl_engine.textures.tensor import Tensor
@@ -63,7 +69,7 @@ def interpolate_as_reals(ctx: Context, x: Tensor, blend: Callable[[Tensor], Tens
         raise UnsupportedError(f"interpolating {x.dtype} needs a device with float64 arithmetic")
     if is_float:
         return blend(x)
-    limits = ml_dtypes.iinfo(x.dtype)
+    limits = integer_info(x.dtype)
     links = (
         Link("Round", (0,)),
         Link("Clip", (3, 1, 2)),

@@ -1,7 +1,5 @@
 """Conversion to and from quantised types."""
 
-import ml_dtypes
-
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.reduction import reduce
@@ -18,6 +16,7 @@ from webgl_engine.tensors.dtypes import (
     UINT8,
     DType,
     as_dtype,
+    integer_info,
     kind_of,
 )
 from webgl_engine.textures.tensor import Tensor
@@ -94,7 +93,7 @@ def quantized(ratio: Term, dtype: DType, zero_point: Term | None = None, saturat
     if zero_point is not None and not dtype.name.startswith("float8"):
         steps += zero_point.cast(FLOAT32)
     if not is_float:
-        limits = ml_dtypes.iinfo(dtype)
+        limits = integer_info(dtype)
         steps = steps.apply("Clip", min=float(limits.min), max=float(limits.max))
     return steps.cast(dtype, saturate=saturate)
 

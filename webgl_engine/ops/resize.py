@@ -115,7 +115,8 @@ def _resize(
         raise InvalidArgumentError(f"cannot resize the empty {list(x.shape)} to {list(shape)}")
     kept = [Axis(size, size, 1.0) for size in x.shape]
     axes = sorted(axis for axis in plan if plan[axis] != kept[axis])
-    if not axes:
+    # As in onnxruntime and PyTorch, scales too close to 1 to change the shape change nothing.
+    if not axes or (shape == x.shape and not style.crops):
         return epilogue.apply(ctx, x)
     if axes[0] >= 2:
         # A side of an image that happens to keep its size must not call for another program.

@@ -14,6 +14,7 @@ from webgl_engine.kernels.formulas import ANY, REALS
 from webgl_engine.kernels.window import Window
 from webgl_engine.ops.convolution import conv
 from webgl_engine.ops.registry import operator
+from webgl_engine.ops.views import ints
 from webgl_engine.tensors.dtypes import Array, Shape
 from webgl_engine.textures.program import BY_AXES, Access
 from webgl_engine.textures.tensor import Tensor
@@ -56,6 +57,23 @@ def grid_sample(
         )
 
     return sample(x) if mode == "nearest" else interpolate_as_reals(ctx, x, sample)
+
+
+@operator("AffineGrid", types=REALS, host=["size"])
+def affine_grid(ctx: Context, theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor:
+    batch, _, *sides = ints(size)
+    if min(sides, default=-1) < 0:
+        raise InvalidArgumentError(f"{ints(size)} is not the shape of an image")
+    _require_shape("theta", theta, (batch, len(sides), len(sides) + 1))
+    return ctx.compute(
+        "sampling/affine_grid",
+        {"theta": (theta, BY_AXES)},
+        theta.dtype,
+        (batch, *sides, len(sides)),
+        entry="coordinates",
+        uniforms={"align_corners": int(bool(align_corners))},
+        iterations=len(sides),
+    )
 
 
 @operator("DeformConv", types=REALS)
