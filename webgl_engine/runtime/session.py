@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from webgl_engine.errors import EngineError, InvalidArgumentError
-from webgl_engine.gl.device import Device
+from webgl_engine.gl.device import Device, settings_of
 from webgl_engine.graph.loading import ModelMetadata
 from webgl_engine.graph.source import ModelSource
+from webgl_engine.kernels.tuning import tune
 from webgl_engine.runtime.engine import Fallback
 from webgl_engine.runtime.io_binding import IOBinding, OrtValue
 from webgl_engine.runtime.node_arg import NodeArg
@@ -73,7 +74,7 @@ class InferenceSession:
             fallback,
             precision,
             fuse=int(level) != GraphOptimizationLevel.ORT_DISABLE_ALL,
-            device_settings={},
+            device_settings=settings_of(device) if device else {},
         )
         self.__open = OpenModel(self.__recipe, device)
 
@@ -163,8 +164,6 @@ class InferenceSession:
 
     def tune(self, input_feed: Mapping[str, Any]) -> None:
         """Time the candidate tilings for these feeds' shapes, and keep the winners on disk."""
-        from webgl_engine.kernels.tuning import tune
-
         model = self.__open
         with model.active():
             engine = model.engine_for(input_feed)
