@@ -39,7 +39,7 @@ class Expression(NamedTuple):
 def compile_chain(chain: Chain, input_dtypes: tuple[DType, ...]) -> Expression:
     dtypes, statements = list(input_dtypes), []
     for link in chain.links:
-        names = [None if index is None else f"value{index}" for index in link.operands]
+        names = [_operand(link, place, dtypes, chain.arity) for place in range(len(link.operands))]
         operands = [None if index is None else dtypes[index] for index in link.operands]
         code, dtype = (_cast if link.op_type == "Cast" else _formula)(link, names, operands)
         statements.append(Glsl(f"{glsl_type(dtype)} value{len(dtypes)} = {code};"))
@@ -47,6 +47,21 @@ def compile_chain(chain: Chain, input_dtypes: tuple[DType, ...]) -> Expression:
     statements.append(Glsl(f"return value{len(dtypes) - 1};"))
     parameters = tuple(map(glsl_type, input_dtypes))
     return Expression(parameters, tuple(statements), glsl_type(dtypes[-1]), dtypes[-1])
+
+
+def _operand(link: Link, place: int, dtypes: Sequence[DType], arity: int) -> str | None:
+    """Compilers take floats for real numbers: to them `x - x` is 0 and `(x + c) - c` is `x`.
+
+    So they are not told that a float is an earlier result, or the same as another operand.
+    """
+    index = link.operands[place]
+    if index is None:
+        return None
+    code = f"value{index}"
+    if kind_of(dtypes[index]) == "float":
+        for _ in range((index >= arity) + link.operands[:place].count(index)):
+            code = f"opaque({code})"
+    return code
 
 
 def _formula(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[str, DType]:

@@ -48,10 +48,8 @@ def reshape(ctx: Context, x: Tensor, shape: Ints, *, allowzero: int = 0) -> Tens
     sizes = ints(shape)
     if not allowzero and 0 not in sizes[x.rank :]:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-    if sizes.count(-1) == 1:
-        # Beside an axis of size 0, such as an empty batch, -1 is what the other axes leave.
-        total = prod(filter(None, x.shape)) if 0 in sizes else x.size
-        sizes[sizes.index(-1)] = total // -prod(filter(None, sizes))
+    if sizes.count(-1) == 1 and (known := -prod(sizes)) > 0:
+        sizes[sizes.index(-1)] = x.size // known
     if prod(sizes) != x.size or min(sizes, default=0) < 0:
         raise InvalidArgumentError(f"cannot reshape {list(x.shape)} to {ints(shape)}")
     return ctx.reshape(x, sizes)
