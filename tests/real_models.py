@@ -1,6 +1,7 @@
 """Trained models, fetched into the user's cache, and realistic input for them."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,6 @@ import numpy as np
 import platformdirs
 from huggingface_hub import hf_hub_download
 from PIL import Image, ImageDraw, ImageFont
-from tokenizers import Tokenizer
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
@@ -44,12 +44,14 @@ def packaged_model(name):
 
 
 def tokens(texts, length=None):
-    """MiniLM's feed, padded to the longest text, or cut to `length`."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.enable_padding()
-    encodings = tokenizer.encode_batch(texts)
-    ids = np.array([encoding.ids[:length] for encoding in encodings], np.int64)
-    mask = np.array([encoding.attention_mask[:length] for encoding in encodings], np.int64)
+    """MiniLM's feed of whole words, padded to the longest text, or cut to `length`."""
+    settings = json.loads(Path(hf_hub_download(MINILM, "tokenizer.json")).read_bytes())
+    vocabulary = settings["model"]["vocab"]
+    rows = [["[CLS]", *re.findall(r"\w+|\S", text.lower()), "[SEP]"][:length] for text in texts]
+    ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
+    for padded, words in zip(ids, rows, strict=True):
+        padded[: len(words)] = [vocabulary.get(word, vocabulary["[UNK]"]) for word in words]
+    mask = np.sign(ids)
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
 
