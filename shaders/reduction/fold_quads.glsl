@@ -32,16 +32,19 @@
   {% endif %}
         }
 {% endfor %}
+        // It is folded by itself first, so that the large total is rounded less often.
+        {{ V }} part = get4_neutral(0);
 {% for i in range(batch) %}
         if (at + {{ i * members }} < end) {
   {% if along %}
             int used = x_shape[1] - 4 * (at + {{ i * members }});
-            total = {{ lanewise(V, "fold_join(total.#, values%d#, centre.#, used)" % i) }};
+            part = {{ lanewise(V, "fold_join(part.#, values%d#, centre.#, used)" % i) }};
   {% else %}
-            total = fold_combine(total, {{ lanewise(V, "fold_term(%s(values%d.#), centre.#)" % (fold.to, i)) }});
+            part = fold_combine(part, {{ lanewise(V, "fold_term(%s(values%d.#), centre.#)" % (fold.to, i)) }});
   {% endif %}
         }
 {% endfor %}
+        total = fold_combine(total, part);
     }
     return total;
 }

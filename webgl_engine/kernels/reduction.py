@@ -26,7 +26,7 @@ class Tiling(NamedTuple):
 
 
 # With each, the most steps that one team takes in a pass.
-_ALONE = Tiling(1, 1, 4), 256
+_ALONE = Tiling(1, 1, 8), 256
 _SMALL_TEAMS = Tiling(8, 32, 8), 2048
 _WHOLE_GROUP = Tiling(1, 1024, 8), 16384
 

@@ -1,4 +1,7 @@
-"""BatchNormalization, for when it cannot be folded into a convolution."""
+"""BatchNormalization, for when it cannot be folded into a convolution.
+
+A channels-last image arrives as a transposed view, and is read and written in its own order.
+"""
 
 from math import prod
 
@@ -16,12 +19,9 @@ from webgl_engine.textures.layouts import UNPACKED, Layout
 from webgl_engine.textures.program import Access, Glsl
 from webgl_engine.textures.tensor import Tensor
 
-# onnxruntime's layout optimiser puts channels-last nodes in this domain.
-_CHANNELS_LAST = "com.ms.internal.nhwc"
 _MOMENTS = Method(FOLDS["mean"], Fold(term=SQUARED_DEVIATION, finish=FOLDS["mean"].finish))
 
 
-@operator("BatchNormalization", domain=_CHANNELS_LAST, types=REALS)
 @operator("BatchNormalization", since=7, types=REALS)
 def batch_normalization(
     ctx: Context,
@@ -41,10 +41,7 @@ def batch_normalization(
     if not x.rank:
         raise InvalidArgumentError("the input needs at least a batch axis")
     # The axes that the parameters have. A vector is a batch of values of one channel.
-    if x.rank == 1 or not spatial:
-        axes = range(1, x.rank)
-    else:
-        axes = range(x.rank - 1, x.rank) if node.domain == _CHANNELS_LAST else range(1, 2)
+    axes = range(1, min(2, x.rank) if spatial else x.rank)
     shape = x.shape[axes.start : axes.stop] or (1,)
     check_shapes(shape, scale=scale, bias=bias, mean=mean, variance=variance)
     parameters = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
@@ -85,8 +82,10 @@ def _normalize(
         )
         return epilogue.apply(ctx, result)
 
-    by_channels = list(axes) == [ctx.packed_axis(x)] and not ctx.fetches_quads(x, x.rank)
-    axis = axes.start if by_channels else x.rank - 1
+    stored = ctx.stored_as(x)
+    channels_last = len(axes) == 1 and stored is not None and stored.strides[1] == 1
+    by_channels = channels_last and not ctx.fetches_quads(x, x.rank)
+    axis = 1 if by_channels else x.rank - 1
     groups = (x.rank - 1, 1) if by_channels else (0, x.rank)
     fused = epilogue.fuse(ctx, x.dtype, x.shape, axis)
     if by_channels:
