@@ -91,8 +91,10 @@ class OpenModel:
         if self._overridable_names.isdisjoint(feeds):
             return engine
         names, known = self._overridable_names.intersection(feeds), self._with_overrides
-        engine = known.pop(names, None) or self._new_engine(load_model(self._recipe.source, names))
-        known[names] = engine
+        if names not in known:
+            known[names] = self._new_engine(load_model(self._recipe.source, names))
+        # The most recently used goes last.
+        engine = known[names] = known.pop(names)
         if len(known) > _MAX_OVERRIDE_SETS:
             del known[next(iter(known))]
         return engine
