@@ -1,6 +1,11 @@
 {# An `Expression` as the function `chain`, and calls of it on the inputs operand0, operand1, ... #}
 
 {% macro function(expression) %}
+// The same value, out of the optimiser's sight: it cannot know that the uniform is not negative.
+float opaque(float value) { return intBitsToFloat(floatBitsToInt(value) + (first_work_group >> 31)); }
+  {% if "double" in (expression.parameter_types + expression.statements) | join %}
+double opaque(double value) { return packDouble2x32(unpackDouble2x32(value) + uint(first_work_group >> 31)); }
+  {% endif %}
 {{ expression.result_type }} chain(
   {%- for type in expression.parameter_types %}{{ type }} value{{ loop.index0 }}{{ "" if loop.last else ", " }}{% endfor -%}
 ) {

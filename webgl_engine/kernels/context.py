@@ -1,6 +1,6 @@
 """What operators and kernels work with: the inference handler, in terms of tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import prod
 from typing import Any, TypeAlias
 
@@ -46,7 +46,8 @@ class Context:
         )
         # For operators that keep something from run to run, under keys of their own.
         self.state: dict[Any, Any] = {}
-        self._checked_weights: set[int] = set()
+        # For each node and large weight, the view and key with which it last passed.
+        self._checked_weights: dict[tuple[str, int], Hashable] = {}
 
     def compute(
         self,
@@ -111,17 +112,22 @@ class Context:
         if self.handler.tape is not None:
             raise NeedsResults
 
-    def check(self, tensor: Tensor, test: Callable[[Array], None]) -> None:
-        """Have `test` see the values in every run, if they are on the host. It raises to refuse."""
+    def check(self, tensor: Tensor, test: Callable[[Array], None], key: Hashable = None) -> None:
+        """Have `test` see the values in every run, if they are on the host. It raises to refuse.
+
+        A large weight that has passed is tested again only for another `key`, such as other bounds.
+        """
         storage, tape = tensor.storage, self.handler.tape
         if storage.load is None:
             return
         if tape is not None and storage.origin is Origin.RUN:
             tape.checks.append((storage, tensor.desc, test))
-        elif storage.id not in self._checked_weights:
+            return
+        reader = self.handler.label, storage.id
+        if self._checked_weights.get(reader) != (tensor.desc, key):
             test(tensor.desc.view_of(storage.array()))
             if storage.origin is Origin.MODEL and prod(storage.shape) > _MAX_RECHECKED_ELEMENTS:
-                self._checked_weights.add(storage.id)
+                self._checked_weights[reader] = tensor.desc, key
 
     # Views and layouts
 

@@ -11,6 +11,7 @@ import numpy as np
 from webgl_engine.errors import InvalidArgumentError, LimitError, UnsupportedError
 from webgl_engine.gl.commands import Launch
 from webgl_engine.gl.gpu import Capabilities, Gpu
+from webgl_engine.gl.hardware import processor_count
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.textures.accessors import Encoding, plan_read
 from webgl_engine.textures.codegen import INVOCATIONS_PER_GROUP, Blueprint, UniformType, render
@@ -21,6 +22,8 @@ from webgl_engine.textures.slots import Slot
 # Desktop systems reset a GPU that one launch holds for two seconds. An integrated GPU gets
 # through this much arithmetic in a fraction of that.
 _MAX_LAUNCH_FLOPS = 20_000_000_000
+# A large GPU takes more, and idles at the end of each launch that is too short to fill it.
+_LAUNCH_FLOPS_PER_PROCESSOR = 3_500_000_000
 _FLOPS_PER_ITERATION = 8
 # The wrapper's own loop, and some room for the library's.
 _SPARE_ITERATIONS = 64
@@ -110,7 +113,7 @@ def build_step(
 
     texels, width = output.spec.texels, output.spec.width
     work = texels * values_per_invocation * program.iterations * _FLOPS_PER_ITERATION
-    pieces = (program.flops or work) // _MAX_LAUNCH_FLOPS + 1
+    pieces = _launch_count(gpu, program.flops or work)
     if compute:
         groups = program.work_groups or -(-texels // INVOCATIONS_PER_GROUP)
         launches = [
@@ -123,6 +126,13 @@ def build_step(
             for first, count in _split(-(-texels // width), pieces, capabilities.max_texture_size)
         ]
     return Step(launches, reads, output, label, program.shader, program.flops)
+
+
+def _launch_count(gpu: Gpu, flops: int) -> int:
+    most = _MAX_LAUNCH_FLOPS
+    if flops > most and gpu.capabilities.stage == "compute" and not gpu.capabilities.is_software:
+        most = max(most, _LAUNCH_FLOPS_PER_PROCESSOR * processor_count(gpu))
+    return flops // most + 1
 
 
 def _check(
