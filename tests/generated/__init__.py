@@ -1,0 +1,1 @@
+"""Random graphs, and their comparison with onnxruntime and ONNX's reference evaluator."""

@@ -1,0 +1,32 @@
+"""Generated graphs in every mode. generated/long_run.py runs many more."""
+
+import pytest
+from generated.comparison import fault_in, report
+from generated.families import generate
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+graphs = given(seed=st.integers(0, 2**32), steps=st.integers(3, 9))
+seeded = settings(derandomize=True, deadline=None, database=None)
+
+
+@settings(seeded, max_examples=6)
+@graphs
+def test_generated_graphs(device, seed, steps):
+    fault = report(device, generate(seed, steps))
+    assert fault is None, fault
+
+
+@pytest.mark.slow
+@settings(seeded, max_examples=150)
+@graphs
+def test_many_generated_graphs(device, seed, steps):
+    fault = report(device, generate(seed, steps))
+    assert fault is None, fault
+
+
+def test_the_comparison_sees_one_wrong_value_in_a_replay(compute_device):
+    model, runs = generate(0).case()
+    expected = next(array for array in runs[1][1] if array.size)
+    expected.flat[-1] = not expected.flat[-1]
+    assert "in the second run: 1 of" in fault_in(compute_device, "fused", model, runs)
