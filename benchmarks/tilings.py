@@ -30,7 +30,6 @@ def layers() -> Iterator[Layer]:
     """Bottleneck, inverted-residual, transformer and image-to-image layers, small to large."""
     for batch in (1, 4, 32):
         yield from [(batch, 224, 3, 64, 7, 2), (batch, 224, 3, 32, 3, 2)]
-        yield batch, 224, 3, 768, 16, 16
         for side, width in [(56, 64), (28, 128), (14, 256), (7, 512)]:
             yield batch, side, width, width, 3, 1
             yield from [(batch, side, width, 4 * width, 1, 1), (batch, side, 4 * width, width, 1, 1)]
@@ -53,7 +52,7 @@ def record(ctx: Context, layer: Layer) -> tuple[Problem, dict[Tiling, Step]]:
     def launch_all(problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
         ranking, steps = rank(chooser.candidates, problem, processor_count(ctx.handler.gpu)), {}
         for cost, tiling in ranking:
-            if cost < 4 * ranking[0][0]:
+            if cost < 3 * ranking[0][0]:
                 launch(tiling)
                 steps[tiling] = tape.steps[-1]
         found.append((problem, steps))
@@ -87,8 +86,8 @@ def main() -> None:
         heavy = next(iter(largest[1].values()))
         time_step(ctx, heavy, 2.0)
         for layer, (problem, steps) in recorded.items():
-            time_step(ctx, heavy, 0.02)
-            times = {tiling: time_step(ctx, step, 0.003) * 1e6 for tiling, step in steps.items()}
+            time_step(ctx, heavy, 0.03)
+            times = {tiling: time_step(ctx, step, 0.001) * 1e6 for tiling, step in steps.items()}
             results.append({"layer": layer, "problem": problem, "times": list(times.items())})
             chosen, best = next(iter(times.values())), min(times, key=times.__getitem__)
             print(f"{layer}: chosen {chosen:.1f} us, best {times[best]:.1f} us by {tuple(best)}")

@@ -34,7 +34,8 @@ void compute(int group) {
     int queries = q_shape[2], keys = k_shape[2], heads = q_shape[1];
     int tiles = (queries + QUERIES - 1) / QUERIES, matrix = group / tiles;
     int first_query = (group - matrix * tiles) * QUERIES, batch = matrix / heads, head = matrix - batch * heads;
-    int id = int(gl_LocalInvocationID.x), x = id & 7, y = id >> 3;
+    // Threads zigzag between pairs of queries, as in product/tiles.glsl.
+    int id = int(gl_LocalInvocationID.x), x = (id >> 1) & 7, y = (id & 1) + 2 * (id >> 4);
 
 {% for share in key_shares %}    vec4 next_k{{ loop.index0 }};
 {% endfor %}

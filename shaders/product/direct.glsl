@@ -1,11 +1,11 @@
 {# Each thread fetches its own operands and keeps a block of sums in registers. #}
 {% import "product/tiles" as tiles %}
 {% include "elementwise/epilogue" %}
-{{ tiles.declarations(tiling, V) }}
+{{ tiles.declarations(tiling, V, T4) }}
 
 void compute(int group) {
 {{ tiles.begin(tiling, V) }}
-    // Threads past the edge repeat the last row or quad, and `emit` drops their sums.
+    // Threads past the edge repeat the last row or quad, and `store_at` drops their sums.
 {% for i in range(tiling.rows) %}
     Row row{{ i }} = find_row(batch, min(first_row + y + {{ i }} * DOWN, rows - 1));
 {% endfor %}
@@ -26,4 +26,4 @@ void compute(int group) {
   {% endfor %}
 {% endfor %}
     }
-{{ tiles.end(tiling, V) }}}
+{{ tiles.end(tiling, V, T4) }}}

@@ -2,7 +2,7 @@
    share of the next stage into registers before it multiplies, which hides the fetch's latency. #}
 {% import "product/tiles" as tiles %}
 {% include "elementwise/epilogue" %}
-{{ tiles.declarations(tiling, V) }}
+{{ tiles.declarations(tiling, V, T4) }}
 {% set a_count, b_count = tiling.tile_rows * tiling.step, 4 * tiling.step * tiling.tile_quads %}
 {% set a_shares, b_shares = range(0, a_count, tiling.threads), range(0, b_count, tiling.threads) %}
 const int STEP = {{ tiling.step }};
@@ -77,4 +77,4 @@ void compute(int group) {
 {% if tiling.stages == 2 and tiling.slices > 1 %}
     barrier();
 {% endif %}
-{{ tiles.end(tiling, V) }}}
+{{ tiles.end(tiling, V, T4) }}}

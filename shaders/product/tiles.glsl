@@ -1,6 +1,6 @@
 {# What the register-tiled products share. See `Tiling` for the sizes. #}
 
-{% macro declarations(tiling, V) %}
+{% macro declarations(tiling, V, T4) %}
 const int ACROSS = {{ tiling.across }}, DOWN = {{ tiling.down }}, SLICES = {{ tiling.slices }};
 const int THREADS = ACROSS * DOWN * SLICES;
 const int TILE_ROWS = {{ tiling.tile_rows }}, TILE_QUADS = {{ tiling.tile_quads }};
@@ -9,11 +9,15 @@ layout(local_size_x = {{ tiling.threads }}) in;
 shared {{ V }} scratch[{{ tiling.shared_quads }}];
   {% endif %}
 
-void emit(int batch, int row, int quad, {{ V }} sums) {
+// A thread finishes all its quads before it stores any. A store in between would keep the
+// epilogues' fetches from overlapping.
+{{ T4 }} finish_at(int batch, int row, int quad, {{ V }} sums) {
+    return finish(sums, min(row, rows - 1) + batch * batch_rows, min(quad, quads - 1) + batch * batch_quads);
+}
+
+void store_at(int batch, int row, int quad, {{ T4 }} values) {
     if (row < rows && quad < quads) {
-        row += batch * batch_rows;
-        quad += batch * batch_quads;
-        store(row * output_quads + quad, finish(sums, row, quad));
+        store((row + batch * batch_rows) * output_quads + quad + batch * batch_quads, values);
     }
 }
 {% endmacro %}
@@ -24,11 +28,13 @@ void emit(int batch, int row, int quad, {{ V }} sums) {
     int first_row = (tile_line - batch * tiles_down) * TILE_ROWS;
     int first_quad = (group - tile_line * tiles_across) * TILE_QUADS;
 
-    // 32 neighbouring threads cover 8 quads by 4 rows, so that they share what they read.
-    const uint NEAR = uint(min(ACROSS, 8));
+    // 32 neighbouring threads cover 8 quads by 4 rows, zigzagging between pairs of rows: shared
+    // memory serves a quad twice as fast when close threads ask for the same one.
+    const uint NEAR = uint(min(ACROSS, 8)), PAIR = uint(min(DOWN, 2));
     uint id = gl_LocalInvocationID.x;
-    int x = int(id % NEAR + id / (NEAR * uint(DOWN)) % (uint(ACROSS) / NEAR) * NEAR);
-    int y = int(id / NEAR % uint(DOWN)), slice = int(id / uint(ACROSS * DOWN));
+    int x = int(id / PAIR % NEAR + id / (NEAR * uint(DOWN)) % (uint(ACROSS) / NEAR) * NEAR);
+    int y = int(id % PAIR + id / (PAIR * NEAR) % (uint(DOWN) / PAIR) * PAIR);
+    int slice = int(id / uint(ACROSS * DOWN));
   {% for i in range(tiling.rows) %}
     {{ V }} {% for j in range(tiling.quads) %}sum{{ i }}_{{ j }} = {{ V }}(0){{ ";" if loop.last else ", " }}{% endfor %}
 
@@ -42,27 +48,35 @@ void emit(int batch, int row, int quad, {{ V }} sums) {
   {% endfor %}
 {% endmacro %}
 
-{% macro end(tiling, V) %}
-  {% for i in range(tiling.rows) %}
-    {% for j in range(tiling.quads) %}
-      {% if tiling.slices == 1 %}
-    emit(batch, first_row + y + {{ i }} * DOWN, first_quad + x + {{ j }} * ACROSS, sum{{ i }}_{{ j }});
-      {% else %}
-    scratch[(slice * TILE_ROWS + y + {{ i }} * DOWN) * TILE_QUADS + x + {{ j }} * ACROSS] = sum{{ i }}_{{ j }};
-      {% endif %}
+{% macro end(tiling, V, T4) %}
+  {% if tiling.slices == 1 %}
+    int row = first_row + y, quad = first_quad + x;
+    {% for i in range(tiling.rows) %}
+      {% for j in range(tiling.quads) %}
+    {{ T4 }} result{{ i }}_{{ j }} = finish_at(batch, row + {{ i }} * DOWN, quad + {{ j }} * ACROSS, sum{{ i }}_{{ j }});
+      {% endfor %}
     {% endfor %}
-  {% endfor %}
-  {% if tiling.slices > 1 %}
+    {% for i in range(tiling.rows) %}
+      {% for j in range(tiling.quads) %}
+    store_at(batch, row + {{ i }} * DOWN, quad + {{ j }} * ACROSS, result{{ i }}_{{ j }});
+      {% endfor %}
+    {% endfor %}
+  {% else %}
+    // The slices meet in shared memory. They are added in a fixed order, so that results repeat.
+    const int TILE_SIZE = TILE_ROWS * TILE_QUADS;
+    {% for i in range(tiling.rows) %}
+      {% for j in range(tiling.quads) %}
+    scratch[slice * TILE_SIZE + (y + {{ i }} * DOWN) * TILE_QUADS + x + {{ j }} * ACROSS] = sum{{ i }}_{{ j }};
+      {% endfor %}
+    {% endfor %}
     barrier();
-    // The slices are added in a fixed order, so that results repeat bit for bit.
     {% for first in range(0, tiling.tile_rows * tiling.tile_quads, tiling.threads) %}
-    if (id + {{ first }}u < uint(TILE_ROWS * TILE_QUADS)) {
-        uint place = id + {{ first }}u;
+    if (int(id) + {{ first }} < TILE_SIZE) {
+        int place = int(id) + {{ first }};
         {{ V }} total = scratch[place];
-        for (uint other = 1u; other < uint(SLICES); other++) {
-            total += scratch[other * uint(TILE_ROWS * TILE_QUADS) + place];
-        }
-        emit(batch, first_row + int(place / uint(TILE_QUADS)), first_quad + int(place % uint(TILE_QUADS)), total);
+        for (int other = 1; other < SLICES; other++) total += scratch[other * TILE_SIZE + place];
+        int row = first_row + place / TILE_QUADS, quad = first_quad + place % TILE_QUADS;
+        store_at(batch, row, quad, finish_at(batch, row, quad, total));
     }
     {% endfor %}
   {% endif %}

@@ -63,44 +63,57 @@ class Tiling(NamedTuple):
         return -(-problem.quads // self.tile_quads), -(-problem.rows // self.tile_rows)
 
 
+_LAUNCH_CYCLES = 12_000
+
 PLAIN = Tiling(1, 1, 1, 1, 1)
 
-# fmt: off
+# Each fits the 32 KB of shared memory that every driver has.
 GPU_TILINGS = (
-    Tiling(16, 16, 1, 8, 2, 4, 2), Tiling(16, 16, 1, 8, 2, 4, 1), Tiling(8, 16, 1, 8, 2, 4, 2),
-    Tiling(8, 32, 1, 8, 2, 4, 2), Tiling(16, 8, 1, 8, 2, 4, 2), Tiling(8, 8, 1, 8, 2, 4, 2),
-    Tiling(16, 16, 1, 8, 1, 4, 2), Tiling(16, 16, 1, 4, 2, 4, 2), Tiling(8, 16, 1, 8, 1, 4, 2),
-    Tiling(8, 32, 1, 4, 1, 4, 2), Tiling(4, 32, 1, 4, 1, 4, 2), Tiling(4, 32, 1, 4, 2, 4, 2),
-    Tiling(16, 16, 1, 4, 1, 8, 2), Tiling(16, 8, 1, 4, 1, 4, 2), Tiling(8, 16, 1, 4, 1, 4, 2),
-    Tiling(16, 8, 2, 8, 1, 8, 2), Tiling(16, 8, 2, 4, 1, 8, 2), Tiling(8, 16, 2, 4, 1, 8, 2),
-    Tiling(8, 8, 4, 8, 1, 8, 2), Tiling(8, 8, 4, 8, 1, 16, 1), Tiling(16, 4, 4, 8, 1, 16, 1),
-    Tiling(8, 8, 4, 4, 1, 8, 2), Tiling(8, 8, 4, 4, 1, 16, 2), Tiling(8, 8, 8, 4, 1, 16, 2),
-    Tiling(8, 8, 8, 4, 1, 32, 1), Tiling(8, 4, 8, 8, 1, 32, 1), Tiling(16, 8, 4, 4, 1, 16, 1),
-    Tiling(8, 4, 8, 4, 1, 16, 2), Tiling(8, 4, 16, 4, 1, 32, 1), Tiling(8, 4, 8, 4, 1, 32, 1),
-    Tiling(4, 4, 16, 4, 1, 32, 2), Tiling(4, 4, 32, 4, 1, 64, 1), Tiling(8, 2, 32, 4, 1, 64, 1),
-    Tiling(8, 8, 2, 2, 1, 8, 2), Tiling(8, 8, 4, 2, 1, 16, 1),
-    Tiling(8, 16, 1, 4, 1), Tiling(8, 16, 1, 2, 1), Tiling(4, 32, 1, 4, 1), Tiling(1, 128, 1, 4, 1),
-    Tiling(4, 32, 1, 4, 2), Tiling(2, 64, 1, 4, 2), Tiling(8, 4, 4, 4, 1), Tiling(8, 4, 4, 2, 1),
-    Tiling(8, 4, 8, 2, 1), Tiling(8, 2, 16, 4, 1), Tiling(4, 1, 32, 4, 1), Tiling(4, 2, 32, 2, 1),
-    Tiling(4, 1, 64, 4, 1), Tiling(4, 1, 64, 8, 1), Tiling(2, 1, 64, 1, 1), Tiling(8, 1, 32, 1, 1),
+    # Outputs with tiles enough to fill the GPU.
+    Tiling(16, 16, 1, 8, 2, 4, 2),
+    Tiling(8, 16, 1, 8, 2, 4, 2),
+    Tiling(16, 16, 1, 8, 1, 4, 2),
+    Tiling(16, 8, 1, 8, 1, 4, 2),
+    Tiling(4, 32, 1, 8, 1, 4, 1),
+    Tiling(16, 8, 1, 4, 1, 4, 2),
+    Tiling(8, 16, 1, 4, 1, 4, 2),
+    # Smaller outputs, whose sums are split among threads.
+    Tiling(16, 8, 2, 8, 1, 8, 1),
+    Tiling(8, 8, 4, 8, 1, 8, 2),
+    Tiling(8, 4, 8, 8, 1, 16, 1),
+    Tiling(16, 8, 4, 4, 1, 16, 1),
+    Tiling(8, 8, 4, 4, 1, 8, 2),
+    Tiling(8, 8, 8, 4, 1, 16, 1),
+    Tiling(8, 8, 2, 2, 1, 8, 1),
+    Tiling(4, 4, 16, 4, 1, 32, 1),
+    # Few columns or few rows, where threads have little to share.
+    Tiling(4, 32, 1, 4, 1),
+    Tiling(1, 128, 1, 4, 1),
+    Tiling(4, 1, 64, 4, 1),
+    Tiling(4, 1, 64, 1, 1),
 )
-# fmt: on
 
 # A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.
 SOFTWARE_TILINGS = (Tiling(1, 8, 1, 8, 4), Tiling(8, 1, 1, 1, 1), Tiling(1, 8, 1, 4, 1))
 
 
 def gpu_cost(tiling: Tiling, problem: Problem, processors: int) -> float:
-    """Estimated clock cycles."""
+    """Estimated clock cycles. The weights are fitted to the timings of benchmarks/tilings.py."""
     across, down = tiling.tiles(problem)
-    groups = -(-problem.batches * across * down // processors)
+    threads, sums = tiling.threads, tiling.rows * tiling.quads
+    groups_each = -(-problem.batches * across * down // processors)
+    registers = threads * (48 + 8 * sums)
+    waves = -(-groups_each // min(max(65_536 // registers, 1), 16))
     steps = -(-problem.depth // (tiling.step or tiling.slices))
     depth = steps * (tiling.step or tiling.slices)
-    products = tiling.tile_rows * tiling.tile_quads * 16 * depth / 100
-    loads = tiling.across * tiling.down * (tiling.rows + 4 * tiling.quads) * depth
-    fetches = (tiling.tile_rows + 4 * tiling.tile_quads) * depth if tiling.step else loads
-    busy = max(products, fetches / 2.5, loads / 12)
-    return max(groups * busy, steps * 600 + busy)
+    outputs = tiling.tile_rows * tiling.tile_quads
+    if tiling.step:
+        fetching = 0.44 * (tiling.tile_rows + 4 * tiling.tile_quads)
+    else:
+        fetching = 0.27 * tiling.across * tiling.down * (tiling.rows + 4 * tiling.quads)
+    busy = depth * (0.132 * outputs + fetching) + outputs * (1.2 + 0.135 * (tiling.slices - 1))
+    waiting = 285 * steps + 250 * sums
+    return _LAUNCH_CYCLES + groups_each * busy + waves * waiting
 
 
 def software_cost(tiling: Tiling, problem: Problem) -> float:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import logging
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,7 +15,7 @@ from webgl_engine.gl.hardware import driver_identity, processor_count
 from webgl_engine.kernels import tilings
 from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.tilings import PLAIN, Problem, Tiling
-from webgl_engine.textures.plan import Plan
+from webgl_engine.textures.plan import Plan, Timing
 from webgl_engine.textures.steps import Step
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ _TOLERATED_SLOWDOWN = 1.5
 # Tilings whose estimate is this far behind the best are not worth timing.
 _HOPELESS_SLOWDOWN = 3.0
 _SECONDS_PER_TIMING = 0.002
+_MAX_REPEATS = 32
 # An idle GPU lowers its clock, and compiling leaves it idle.
 _WARM_UP_SECONDS = 1.0
 
@@ -132,18 +134,14 @@ def tune(ctx: Context) -> contextlib.AbstractContextManager[None]:
 
 
 def time_step(ctx: Context, step: Step, seconds: float) -> float:
-    """The seconds that a recorded step takes, on scratch textures, over about `seconds`."""
+    """The median time of a recorded step, run on scratch textures for about `seconds`."""
     handler = ctx.handler
-    driver = handler.gpu.driver
     unfilled = [slot for slot in dict.fromkeys(step.reads) if slot.id is None]
-    slots = [slot.blank().allocate(handler.owner, pooled=False) for slot in (*unfilled, step.write)]
-    repeats = 1
-    while True:
-        plan = Plan(driver, [step] * repeats, unfilled, [step.write])
-        start = time.perf_counter()
-        plan.run(handler.pool, slots)
-        driver.blocking.Finish()
-        elapsed = time.perf_counter() - start
-        if elapsed >= seconds / 2:
-            return elapsed / repeats
-        repeats = min(8 * repeats, int(repeats * seconds / elapsed))
+    slots = [slot.blank().allocate(handler.owner) for slot in (*unfilled, step.write)]
+    timings: list[Timing] = []
+    deadline, repeats = time.perf_counter() + seconds, 2
+    while not timings or time.perf_counter() < deadline:
+        plan = Plan(handler.gpu.driver, [step] * repeats, unfilled, [step.write])
+        plan.run(handler.pool, slots, timings)
+        repeats = min(max(int(seconds / max(timings[-1].seconds, 1e-6)), 1), _MAX_REPEATS)
+    return statistics.median_low(timing.seconds for timing in timings)
