@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from support import check, node, normal
 
-from webgl_engine.kernels import attention
 from webgl_engine.kernels.context import Context
 
 
@@ -54,9 +53,7 @@ def test_attention(device, guarded):
     check(device, exported_attention(guarded), feeds(5, 7), WEIGHTS)
 
 
-@pytest.mark.parametrize("tiling", sorted({*attention._FOR_FEW, *attention._FOR_MANY}), ids=str)
-def test_every_fused_tiling(compute_device, work_groups, monkeypatch, tiling):
-    monkeypatch.setattr(attention, "_FOR_FEW", (tiling,))
+def test_fused_over_several_tiles(compute_device, work_groups):
     runs = [feeds(67, 131, 16, 36), feeds(1, 3, 16, 36, fill=np.finfo(np.float32).min)]
     # The kernel, and unpacking its output.
     assert check(compute_device, exported_attention(), runs, WEIGHTS) <= 2

@@ -1,7 +1,6 @@
 """Scaled dot-product attention."""
 
 from math import prod
-from typing import NamedTuple
 
 from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, apply
@@ -13,25 +12,8 @@ from webgl_engine.textures.layouts import Layout, quads
 from webgl_engine.textures.program import Access
 from webgl_engine.textures.tensor import Tensor
 
-# With this many queries in all, larger tiles still fill any GPU.
-_MANY_QUERIES = 16_384
-
-
-class AttentionTiling(NamedTuple):
-    """Each of a work group's 16 x 8 threads scores `rows` queries against `key_quads` x 4 keys."""
-
-    rows: int
-    key_quads: int
-
-    def shared_bytes(self, head_quads: int, value_quads: int) -> int:
-        queries, keys = 16 * self.rows, 32 * self.key_quads
-        tiles = (queries + keys) * (head_quads | 1) + keys * value_quads
-        return 16 * (tiles + queries * (keys // 4 + 3))
-
-
-# In order of preference.
-_FOR_FEW = (AttentionTiling(1, 2), AttentionTiling(1, 1))
-_FOR_MANY = (AttentionTiling(4, 1), AttentionTiling(2, 1), AttentionTiling(1, 1))
+# A work group's share of the scores in shaders/attention/fused.glsl.
+_QUERIES, _KEYS = 16, 32
 
 
 def attention(
@@ -47,8 +29,7 @@ def attention(
 
     A row whose softmax is NaN, as when all its keys are masked, gives 0 if `zero_masked_rows`.
     """
-    tiling = _choose(ctx, q, k_transposed, v, mask)
-    if tiling is None:
+    if not _fuses(ctx, q, k_transposed, v, mask):
         epilogue = NO_EPILOGUE if mask is None else NO_EPILOGUE.after("Add", mask)
         scores = matmul(ctx, q, k_transposed, epilogue.after("Mul", ctx.constant(scale, q.dtype)))
         weights = softmax(ctx, scores, scores.rank - 1)
@@ -76,14 +57,13 @@ def attention(
         layout=Layout.packed(rank - 1, half=ctx.halves(q.dtype)),
         entry="work_group",
         constants={
-            "tiling": tiling,
             "head_quads": quads(q.shape[-1]),
             "value_quads": quads(width),
             "zero_masked_rows": bool(zero_masked_rows),
         },
         uniforms={"scale": float(scale)},
-        work_groups=prod(batch) * -(-queries // (16 * tiling.rows)),
-        iterations=keys * (quads(q.shape[-1]) + 32) // 16,
+        work_groups=prod(batch) * -(-queries // _QUERIES),
+        iterations=-(-keys // _KEYS) * (quads(q.shape[-1]) + 20),
         flops=2 * prod(batch) * queries * keys * (q.shape[-1] + width),
     )
     return result.transpose([*range(rank - 3), rank - 2, rank - 3, rank - 1])
@@ -96,23 +76,19 @@ def _shared(ctx: Context, tensor: Tensor, batch: list[int], groups: tuple[int, .
     return ctx.broadcast(tensor, batch, 2), Access(None, groups, quads=True)
 
 
-def _choose(
-    ctx: Context, q: Tensor, k_transposed: Tensor, v: Tensor, mask: Tensor | None
-) -> AttentionTiling | None:
-    """The fused kernel's tiling, or None if the work is not of its kind."""
+def _fuses(ctx: Context, q: Tensor, k_transposed: Tensor, v: Tensor, mask: Tensor | None) -> bool:
+    """Whether the work is of the fused kernel's kind, and its tiles fit in shared memory."""
     operands = (q, k_transposed, v)
     if not ctx.uses_work_groups or q.dtype not in FLOATS or q.rank < 3:
-        return None
+        return False
     if any(x.rank < 2 or not x.size for x in operands):
-        return None
-    if k_transposed.shape[-2:] != (q.shape[-1], v.shape[-2]):
-        return None
+        return False
     scores: Shape = (*q.shape[:-1], v.shape[-2])
     others = [(*x.shape[:-2], 1, 1) for x in operands] + ([mask.shape] if mask else [])
-    if broadcast_shapes(scores, *others) != scores:
-        return None
-    sizes = quads(q.shape[-1]), quads(v.shape[-1])
-    for tiling in _FOR_MANY if prod(q.shape[:-1]) >= _MANY_QUERIES else _FOR_FEW:
-        if tiling.shared_bytes(*sizes) <= ctx.capabilities.shared_memory_bytes:
-            return tiling
-    return None
+    head, value = quads(q.shape[-1]) | 1, quads(v.shape[-1]) | 1
+    shared_quads = (_QUERIES + _KEYS) * head + _KEYS * value + _QUERIES * (_KEYS // 4 + 3)
+    return (
+        k_transposed.shape[-2:] == (q.shape[-1], v.shape[-2])
+        and broadcast_shapes(scores, *others) == scores
+        and 16 * shared_quads <= ctx.capabilities.shared_memory_bytes
+    )
