@@ -47,6 +47,6 @@ def views(draw, least=1):
             wider = (2, *(3 if size == 1 else size for size in array.shape))
             desc, array = desc.broadcast_to(wider), np.broadcast_to(array, wider)
         elif kind == "reshape" and array.size:
-            if reshaped := desc.reshape(draw(shapes_of_size(array.size))):
-                desc, array = reshaped, array.reshape(reshaped.shape)
+            desc = desc.reshape(draw(shapes_of_size(array.size))) or desc
+            array = array.reshape(desc.shape)
     return storage, desc, array

@@ -134,7 +134,7 @@ class Builder(random.Random):
         return self.given(lambda: self.array(dtype, shape, self._has_special_values), fed=0.4)
 
     def add(self, op_type, *inputs, outputs=1, exact=False, keep=True, **attributes):
-        """Append a node. An `exact` one does not round; without `keep`, no other picks its result."""
+        """Append a node. An `exact` one does not round. Without `keep`, its result is private."""
         names = [next(self._names) for _ in range(outputs)]
         node = helper.make_node(op_type, [x.name if x else "" for x in inputs], names, **attributes)
         read = names_read(node)
