@@ -33,7 +33,7 @@
 {% endfor %}
 
 {{ T }} clipped({{ T }} x) {
-    return {{ "minimum(maximum(x, %s(-clip)), %s(clip))" % (T, T) if clips else "x" }};
+    return {{ "minimum(maximum(x, %s(-threshold)), %s(threshold))" % (T, T) if clips else "x" }};
 }
 
 {{ T4 }} next_state(int row) {

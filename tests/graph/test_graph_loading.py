@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import support
 from graph_interpreter import interpret, normal, operators, optimized, parse
 from onnx import TensorProto, helper
 
@@ -246,3 +247,9 @@ def test_a_long_graph_in_reverse_order():
     model = parse(f"g (float[2] v0) => (float[2] v3000) {{ {' '.join(reversed(steps))} }}")
     graph = optimized(model)
     assert sum(len(node.attributes["chain"].links) for node in graph.nodes) == 3000
+
+
+def test_a_deprecated_operator_runs(compute_device):
+    weights = {"gain": support.normal(2), "shift": support.normal(2, seed=1)}
+    norm = support.node("GroupNormalization", "x gain shift", num_groups=2)
+    support.check(compute_device, norm, {"x": support.normal(2, 6, 5)}, weights, opset=18)

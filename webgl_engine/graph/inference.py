@@ -123,6 +123,9 @@ def _sizes(constant: Constant | None) -> Array | None:
 
 
 def _infer(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) -> list[ValueType]:
+    if signature_of(node).schema.deprecated:
+        # onnx refuses these, yet exporters wrote them: GroupNormalization of opset 18, for one.
+        return _types_by_constraint(node, inputs)
     try:
         outputs = _ask_onnx(node, inputs, data)
     except _INFERENCE_ERRORS:

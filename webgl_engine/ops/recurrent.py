@@ -141,7 +141,12 @@ def _layer(
             (ways, batch, 4 * units),
             entry="index" if dtype == FLOAT64 else "quad",
             constants=constants | {"kind": kind},
-            uniforms={"times": times, "alphas": alphas, "betas": betas, "clip": float(clip or 0)},
+            uniforms={
+                "times": times,
+                "alphas": alphas,
+                "betas": betas,
+                "threshold": float(clip or 0),
+            },
             iterations=units,
             flops=2 * ways * batch * gates * units * units,
         )
