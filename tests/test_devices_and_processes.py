@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import onnx
@@ -12,7 +13,7 @@ import pytest
 from support import assert_same, make_model, node, normal
 
 import webgl_engine as we
-from webgl_engine.errors import DeviceError
+from webgl_engine.errors import DeviceError, ModelError
 from webgl_engine.gl import context
 from webgl_engine.gl.selection import Adapter, apply_visibility
 
@@ -155,3 +156,35 @@ def test_a_spawned_pool_runs_a_session():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         results = list(pool.map(session.run, [None, None], [{"x": X}, {"x": -X}]))
     assert_same(results, [[X * W], [-X * W]])
+
+
+def test_a_replaced_file_is_not_pickled_as_the_model(tmp_path):
+    onnx.save(MODEL, tmp_path / "model.onnx")
+    session = we.InferenceSession(tmp_path / "model.onnx")
+    onnx.save(make_model(node("Neg", "x"), {"x": X}), tmp_path / "model.onnx")
+    with pytest.raises(ModelError, match="has changed"):
+        pickle.dumps(session)
+
+
+def test_threads_may_feed_each_others_devices():
+    model, devices, finished = (
+        make_model(node("Neg", "x"), {"x": X}),
+        [we.Device(), we.Device()],
+        [],
+    )
+
+    def work(session, foreign):
+        for _ in range(100):
+            assert_same(session.run(None, {"x": foreign}), [-X])
+        finished.append(session)
+
+    pairs = [
+        (we.InferenceSession(model, device=own), we.Tensor(X).to(other))
+        for own, other in (devices, devices[::-1])
+    ]
+    threads = [threading.Thread(target=work, args=pair, daemon=True) for pair in pairs]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(30)
+    assert len(finished) == 2

@@ -266,7 +266,7 @@ def test_an_array_changed_in_place_is_read_afresh(device):
         (FEEDS | {"count": 2**63}, r"'count' expects tensor\(int64\): .* does not fit"),
         (FEEDS | {"count": [1]}, r"'count' expects shape \[\], but got shape \[1\]"),
         (FEEDS | {"scale": normal(4)}, r"'scale' expects shape \[3\], but got shape \[4\]"),
-        ([X], r"must be a dict with the keys \['x', 'count'\], not a list"),
+        ([X], "must be a dict from input names to arrays, not a list"),
     ],
 )
 def test_a_bad_feed_is_named_and_harms_nothing(ours, theirs, feeds, message):

@@ -51,7 +51,7 @@ class Engine:
         optimize(model.graph, support, fuse=fuse)
         self.placements = list(support.placements(model.graph))
         policy.announce([item.node for item in self.placements if item.place == "cpu"])
-        self._inputs = Inputs(model.inputs, ctx.handler.device)
+        self._inputs = Inputs(model.inputs)
         self._shared = Shared(ctx, support, policy)
         self.start_afresh()
 

@@ -19,11 +19,34 @@ from webgl_engine.textures.tensor import Storage, Tensor, check_size
 _PLAIN_DATA = (list, tuple, range, int, float, complex, str)
 
 
-class Inputs:
-    """A model's inputs on one device."""
+def within_reach(feeds: Mapping[str, Any], device: Device) -> Mapping[str, Any]:
+    """The feeds, with Tensors of other devices read back.
 
-    def __init__(self, infos: Sequence[ValueInfo], device: Device) -> None:
-        self._inputs = {info.name: _Input(info, device) for info in infos}
+    This comes before the device is taken: threads that held one and waited for another would hang.
+    """
+    if type(feeds) is not dict and not isinstance(feeds, Mapping):
+        raise InvalidArgumentError(
+            f"the feeds must be a dict from input names to arrays, not a {type(feeds).__name__}"
+        )
+    for data in feeds.values():
+        if type(data) is not np.ndarray:
+            return {name: _fetched(data, device) for name, data in feeds.items()}
+    return feeds
+
+
+def _fetched(data: Any, device: Device) -> Any:
+    data = data.content if isinstance(data, OrtValue) else data
+    if isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
+        return [_fetched(item, device) for item in data]
+    slot = data.storage.slot if isinstance(data, Tensor) and data.location == "gpu" else None
+    return data.numpy() if slot and slot.manager.device is not device else data
+
+
+class Inputs:
+    """A model's inputs. They take feeds that are `within_reach`."""
+
+    def __init__(self, infos: Sequence[ValueInfo]) -> None:
+        self._inputs = {info.name: _Input(info) for info in infos}
 
     def prepare(self, feeds: Mapping[str, Any]) -> dict[str, Value]:
         if feeds.keys() != self._inputs.keys():
@@ -41,8 +64,8 @@ class Inputs:
 
 
 class _Input:
-    def __init__(self, info: ValueInfo, device: Device) -> None:
-        self._info, self._device = info, device
+    def __init__(self, info: ValueInfo) -> None:
+        self._info = info
         self.optional = info.type.startswith("optional")
         # The last array that passed as it was. Another of its kind needs no second look.
         self._accepted: TensorDesc | None = None
@@ -57,8 +80,6 @@ class _Input:
             and data.flags.c_contiguous
         ):
             return Storage.holding(data, name=info.name).tensor(known)
-        if isinstance(data, OrtValue):
-            data = data.content
         if data is None:
             if self.optional:
                 return None
@@ -85,8 +106,7 @@ class _Input:
     def _tensor(self, data: Any) -> Tensor:
         info = self._info
         try:
-            slot = data.storage.slot if isinstance(data, Tensor) else None
-            if slot and slot.manager.device is self._device:
+            if isinstance(data, Tensor) and data.storage.slot:
                 tensor: Tensor = data
             else:
                 tensor = Storage.holding(self._array(data), name=info.name).tensor()

@@ -1,56 +1,24 @@
-"""A model that is open on a device, and the recipe from which it can be opened again."""
+"""A model that is open on a device."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Literal
-
-import onnx
+from typing import Any
 
 from webgl_engine.errors import ClosedError, InvalidArgumentError
 from webgl_engine.gl.device import Device
 from webgl_engine.graph.loading import Model, load_model
-from webgl_engine.graph.source import ModelSource, Source
-from webgl_engine.graph.weights import stored_tensors
 from webgl_engine.kernels.context import Context
 from webgl_engine.ops.registry import Value
-from webgl_engine.runtime.engine import Engine, Fallback, FallbackPolicy
+from webgl_engine.runtime.engine import Engine, FallbackPolicy
+from webgl_engine.runtime.recipe import Recipe
 from webgl_engine.runtime.values import map_tensors, unwrap
 from webgl_engine.tensors.dtypes import TEXTURE_TYPES, Array
 from webgl_engine.textures.handler import InferenceHandler
+from webgl_engine.textures.interop import free_idle_frames
 from webgl_engine.textures.tensor import Tensor
-
-Precision = Literal["float32", "float16"]
 
 # Each set of overridden initializers needs a graph of its own, with its own copy of the weights.
 _MAX_OVERRIDE_SETS = 4
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that a session is made from. `device_settings` are arguments of `Device`."""
-
-    source: ModelSource
-    fallback: Fallback
-    precision: Precision
-    fuse: bool
-    device_settings: Mapping[str, Any]
-
-    def __post_init__(self) -> None:
-        if self.fallback not in ("cpu", "error"):
-            raise InvalidArgumentError(f"fallback must be 'cpu' or 'error', not {self.fallback!r}")
-        if self.precision not in ("float32", "float16"):
-            raise InvalidArgumentError(
-                f"precision must be 'float32' or 'float16', not {self.precision!r}"
-            )
-
-    def portable(self) -> "Recipe":
-        """The model itself in place of its path, unless it has data files beside it."""
-        model = Source(self.source).parse()
-        if any(map(onnx.external_data_helper.uses_external_data, stored_tensors(model))):
-            return self
-        return dataclasses.replace(self, source=model.SerializeToString())
 
 
 class OpenModel:
@@ -61,6 +29,7 @@ class OpenModel:
         self.inputs, self.outputs = model.inputs, model.outputs
         self.overridable, self.metadata = model.overridable, model.metadata
         self.handler = InferenceHandler(device)
+        self.device = self.handler.device
         self._recipe = recipe
         self._policy = FallbackPolicy(recipe.fallback)
         self._output_numbers = {info.name: number for number, info in enumerate(model.outputs)}
@@ -83,16 +52,11 @@ class OpenModel:
     def engine_for(self, feeds: Mapping[str, Any]) -> Engine:
         """Initializers are folded into the graph, so feeding some calls for another graph."""
         engine = self.main
-        if type(feeds) is not dict and not isinstance(feeds, Mapping):
-            raise InvalidArgumentError(
-                f"the feeds must be a dict with the keys {[info.name for info in self.inputs]}, "
-                f"not a {type(feeds).__name__}"
-            )
         if self._overridable_names.isdisjoint(feeds):
             return engine
         names, known = self._overridable_names.intersection(feeds), self._with_overrides
         if names not in known:
-            known[names] = self._new_engine(load_model(self._recipe.source, names))
+            known[names] = self._new_engine(load_model(self._recipe.source_again(), names))
         # The most recently used goes last.
         engine = known[names] = known.pop(names)
         if len(known) > _MAX_OVERRIDE_SETS:
@@ -126,7 +90,7 @@ class OpenModel:
         slot = tensor.storage.slot
         if slot is None:
             on_gpu = tensor.dtype in TEXTURE_TYPES
-            return tensor.to(self.handler.device) if on_gpu else Tensor(tensor.numpy())
+            return tensor.to(self.device) if on_gpu else Tensor(tensor.numpy())
         self.handler.manager.disown(slot.live_id())
         return tensor.view(tensor.desc)
 
@@ -134,6 +98,7 @@ class OpenModel:
         self._main = None
         self._with_overrides = {}
         self.handler.dispose()
+        free_idle_frames(self.device)
 
     def _new_engine(self, model: Model) -> Engine:
         ctx = Context(self.handler, half=self._recipe.precision == "float16")

@@ -3,10 +3,8 @@
 import copy
 import functools
 import logging
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 from webgl_engine.errors import EngineError, InvalidArgumentError
@@ -15,9 +13,10 @@ from webgl_engine.graph.loading import ModelMetadata
 from webgl_engine.graph.source import ModelSource
 from webgl_engine.kernels.tuning import tune
 from webgl_engine.runtime.engine import Fallback
+from webgl_engine.runtime.feeds import within_reach
 from webgl_engine.runtime.io_binding import IOBinding, OrtValue
 from webgl_engine.runtime.node_arg import NodeArg
-from webgl_engine.runtime.open_model import OpenModel, Precision, Recipe
+from webgl_engine.runtime.open_model import OpenModel
 from webgl_engine.runtime.options import (
     GraphOptimizationLevel,
     ProviderOptions,
@@ -29,6 +28,7 @@ from webgl_engine.runtime.options import (
 )
 from webgl_engine.runtime.placement import Placement
 from webgl_engine.runtime.profile import Profile
+from webgl_engine.runtime.recipe import Precision, Recipe
 from webgl_engine.runtime.values import map_tensors
 from webgl_engine.textures.plan import Timing
 
@@ -70,7 +70,7 @@ class InferenceSession:
         check_providers(providers, provider_options)
         self.__options = sess_options or SessionOptions()
         self.__recipe = Recipe(
-            Path(source).absolute() if isinstance(source, str | os.PathLike) else source,
+            source,
             fallback,
             precision,
             fuse=int(level) != GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -96,16 +96,18 @@ class InferenceSession:
         if run_options is not None:
             _check_not_terminated(run_options)
         model = self.__open
+        feeds = within_reach(input_feed, model.device)
         with model.active():
-            return model.finish(model.start(output_names, input_feed))
+            return model.finish(model.start(output_names, feeds))
 
     def run_tensors(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
     ) -> list[Any]:
         """As `run`, but the outputs are Tensors that stay on the GPU until they are dropped."""
         model = self.__open
+        feeds = within_reach(input_feed, model.device)
         with model.active():
-            values = model.compute(output_names, input_feed)
+            values = model.compute(output_names, feeds)
             return [map_tensors(model.hand_over, value) for value in values]
 
     def stream(
@@ -133,7 +135,7 @@ class InferenceSession:
         failure = None
         while True:
             try:
-                feed = next(feeds)
+                feed = within_reach(next(feeds), model.device)
                 with model.active():
                     under_way.append(model.start(output_names, feed))
             except StopIteration:
@@ -153,11 +155,12 @@ class InferenceSession:
     def profile(self, input_feed: Mapping[str, Any]) -> Profile:
         """Run once to compile and record, and once more to time each kernel on the GPU."""
         model, timings = self.__open, list[Timing]()
+        feeds = within_reach(input_feed, model.device)
         with model.active():
-            model.compute(None, input_feed)
+            model.compute(None, feeds)
             model.handler.timings = timings
             try:
-                model.compute(None, input_feed)
+                model.compute(None, feeds)
             finally:
                 model.handler.timings = None
         return Profile(timings, self.device.renderer)
@@ -165,12 +168,13 @@ class InferenceSession:
     def tune(self, input_feed: Mapping[str, Any]) -> None:
         """Time the candidate tilings for these feeds' shapes, and keep the winners on disk."""
         model = self.__open
+        feeds = within_reach(input_feed, model.device)
         with model.active():
-            engine = model.engine_for(input_feed)
+            engine = model.engine_for(feeds)
             engine.start_afresh()
             try:
                 with tune(engine.ctx):
-                    engine.run(input_feed)
+                    engine.run(feeds)
             finally:
                 # The losers' copies of the weights go too.
                 engine.start_afresh()
@@ -179,7 +183,7 @@ class InferenceSession:
 
     @property
     def device(self) -> Device:
-        return self.__open.handler.device
+        return self.__open.device
 
     def placement(self) -> list[Placement]:
         """Where each node of the optimised graph runs."""
