@@ -25,15 +25,17 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
+    opset: int,
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> Tensor:
-    if a.rank != 2 or b.rank != 2:
-        raise InvalidArgumentError(f"A and B must be matrices, not {a.shape} and {b.shape}")
+    if b.rank != 2 or (a.rank != 2 and opset < 29):
+        raise InvalidArgumentError(f"Gemm cannot multiply shapes {a.shape} and {b.shape}")
     if kind_of(a.dtype) != "float" and (alpha % 1 or beta % 1):
         raise UnsupportedError("no shader scales an integer product by a fraction")
-    a, b = a.transpose() if transA else a, b.transpose() if transB else b
+    a = ctx.move_last(a, -2) if transA and a.rank > 1 else a
+    b = b.transpose() if transB else b
     if c is not None and beta != 0:
-        c.desc.broadcast_to((a.shape[0], b.shape[1]))
+        c.desc.broadcast_to((*a.shape[:-1], b.shape[1]))
         scaled = c if beta == 1 else apply(ctx, "Mul", c, ctx.constant(beta, c.dtype))
         epilogue = epilogue.after("Add", scaled)
     if alpha != 1:
