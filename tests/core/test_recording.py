@@ -163,3 +163,11 @@ def test_weights_in_an_external_file(device, tmp_path):
     with we.InferenceSession(path, device=device, fallback="error") as session:
         for feeds in ({"x": normal(3, 13)}, {"x": normal(1, 13)}):
             assert_same(session.run(None, feeds), run_onnxruntime(path, feeds))
+
+
+def test_a_packed_result_that_lies_in_order_is_downloaded_without_a_copy(compute_device):
+    conv, weights = node("Conv", "x w", "c"), {"w": normal(8, 4, 1, 1)}
+    feeds = {"x": normal(1, 4, 3, 5)}
+    channels_last = [conv, node("Transpose", "c", perm=[0, 2, 3, 1])]
+    dispatches = check(compute_device, channels_last, feeds, weights)
+    assert dispatches == check(compute_device, conv, feeds, weights) - 1

@@ -84,7 +84,7 @@ def _formula(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[s
         for name, value in attributes.items()
         if isinstance(value, float | int | np.number)
     }
-    code = pattern.format(*names, T=scalar, to=_converter(dtype), **numbers)
+    code = pattern.format(*names, T=scalar, to=converter(dtype), **numbers)
     result = dtype if formula.result is None else formula.result
     return _wrapped(code, result), result
 
@@ -92,7 +92,7 @@ def _formula(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[s
 def _cast(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[str, DType]:
     attributes: dict[str, Any] = CAST_DEFAULTS | dict(link.attributes)
     dtype = as_dtype(attributes["to"])
-    target, code = element_type(dtype), f"{_converter(dtype)}({names[0]})"
+    target, code = element_type(dtype), f"{converter(dtype)}({names[0]})"
     if target.kind != "float" and target.bits < 8 and kind_of(dtypes[0]) == "float":
         # The specification leaves a value out of range undefined. ONNX's own tests expect 0.
         whole, limits = f"to_int({names[0]})", integer_info(dtype)
@@ -112,9 +112,10 @@ def _cast(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[str,
     return f"decode_{target.name}(encode_{target.name}({code}))", dtype
 
 
-def _converter(dtype: DType) -> str:
+def converter(dtype: DType) -> Glsl:
+    """The library's function that converts any value to this type."""
     scalar = glsl_type(dtype)
-    return _CONVERTERS.get(scalar, f"to_{scalar}")
+    return Glsl(_CONVERTERS.get(scalar, f"to_{scalar}"))
 
 
 def _wrapped(code: str, dtype: DType) -> str:

@@ -109,7 +109,13 @@ class Instruction:
         if self._host_function is None:
             return None
         arrays = [x and x.desc.view_of(x.storage.array()) for x in arguments]
-        results = self._host_function(*arrays, max_elements=_MAX_HOST_ELEMENTS)
+        try:
+            results = self._host_function(*arrays, max_elements=_MAX_HOST_ELEMENTS)
+        except EngineError:
+            # The reference evaluator lacks some opsets. The operator names a real fault itself.
+            if self._operator is None:
+                raise
+            return None
         return [self._ctx.constant(result) for result in results] if results else None
 
     def _on_device(self, arguments: list[Any]) -> list[Value]:

@@ -13,7 +13,7 @@ from webgl_engine.runtime.placement import ShaderSupport
 from webgl_engine.runtime.recording import Recording, signature, stand_ins
 from webgl_engine.runtime.values import map_tensors
 from webgl_engine.tensors.dtypes import TEXTURE_TYPES
-from webgl_engine.textures.layouts import UNPACKED
+from webgl_engine.textures.copies import starts_with
 from webgl_engine.textures.tape import NeedsResults, Tape
 from webgl_engine.textures.tensor import Origin, Storage, Tensor
 
@@ -137,6 +137,6 @@ class GraphRunner:
         storage = tensor.storage
         if storage.origin is not Origin.RUN or tensor.dtype not in TEXTURE_TYPES:
             return tensor
-        if storage.slot and self._ctx.handler.cached(tensor, UNPACKED) is storage.slot:
+        if storage.slot and starts_with(storage.slot, tensor.desc):
             return tensor
         return self._ctx.copy(tensor)

@@ -1,5 +1,6 @@
 """Copying a tensor from one layout to another, and seeing when there is no need."""
 
+from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Shape
 from webgl_engine.textures.layouts import Layout
 from webgl_engine.textures.program import BY_INDEX, Access, Program
@@ -15,6 +16,12 @@ def same_order(slot: Slot, shape: Shape, layout: Layout) -> bool:
     if held.is_row_major(slot.shape) and layout.is_row_major(shape):
         return True
     return held.packing == layout.packing and held.factors(slot.shape) == layout.factors(shape)
+
+
+def starts_with(slot: Slot, view: TensorDesc) -> bool:
+    """Whether the first bytes of a slot's texture are a view's values, ready to be downloaded."""
+    located = None if slot.layout.half else slot.layout.locate(view, slot.shape)
+    return located is not None and located.offset == 0 and located.is_contiguous
 
 
 def conversion(tensor: Tensor, layout: Layout) -> tuple[Program, Tensor]:

@@ -13,7 +13,7 @@ from webgl_engine.errors import ClosedError, InvalidArgumentError
 from webgl_engine.gl.device import Device, default_device, gpu_of, service_of
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape
-from webgl_engine.textures.copies import conversion, same_order
+from webgl_engine.textures.copies import conversion, same_order, starts_with
 from webgl_engine.textures.layouts import UNPACKED, Layout
 from webgl_engine.textures.manager import TensorManager, texture_spec
 from webgl_engine.textures.plan import Plan, Timing
@@ -115,9 +115,11 @@ class Dispatcher:
         """Start a download, and return the function that waits for it."""
         if 0 in tensor.shape:
             return functools.partial(np.empty, tensor.shape, tensor.dtype)
-        if self.existing_home(tensor.storage) is None:
+        slot = self.existing_home(tensor.storage)
+        if slot is None:
             return tensor.numpy
-        slot = self.slot_in(tensor, UNPACKED)
+        if not starts_with(slot, tensor.desc):
+            slot = self.slot_in(tensor, UNPACKED)
         out = np.empty(tensor.shape, tensor.dtype)
         return self.manager.start_download(slot.live_id(), out).result
 
