@@ -86,3 +86,10 @@ def test_benchmark_reports_the_engine_beside_a_peer(tmp_path):
     assert engine.keys() >= {"resident_ms", "paced_ms", "stream_gain", "warm_start_s", "peak_mb"}
     assert f"({cpu['numpy_ms'] / engine['numpy_ms']:.3g}x)" in output
     assert (tmp_path / "results.png").exists()
+
+
+def test_handler_tour_shows_the_cache_at_work(tmp_path):
+    output = python(EXAMPLES / "handler_tour.py", cwd=tmp_path).stdout
+    assert re.findall(r"(\d+) dispatches", output) == ["0", "0", "1", "1", "2", "3", "4"]
+    assert "[[10. 20. 30.]\n [44. 55. 66.]\n [inf nan -0.]]" in output
+    assert "leaves 0 bytes" in output

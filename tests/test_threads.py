@@ -1,0 +1,354 @@
+"""Threads, forks, Ctrl-C, closing and exiting: a right answer or an error, never a hang."""
+
+import ctypes
+import gc
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import make_model, node, normal
+
+import webgl_engine as we
+from webgl_engine.errors import ClosedError, DeviceError
+from webgl_engine.gl.binding import current_binding
+from webgl_engine.gl.device import gpu_of
+from webgl_engine.gl.host import is_released
+
+WEIGHTS = normal(8, 8)
+MODEL = make_model(
+    [node("MatMul", "x w", "a"), node("Relu", "a", "b"), node("MatMul", "b w")],
+    {"x": normal(1, 8)},
+    {"w": WEIGHTS},
+)
+
+
+def assert_answers(session, rows=3, seed=0):
+    x = normal(rows, 8, seed=seed)
+    (y,) = session.run(None, {"x": x})
+    np.testing.assert_allclose(y, np.maximum(x @ WEIGHTS, 0) @ WEIGHTS, rtol=1e-4, atol=1e-4)
+
+
+def on_new_thread(function, *arguments, **keywords):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *arguments, **keywords).result(60)
+
+
+def run_script(code, **variables):
+    """Run in a process of its own, where a hang or a crash can be seen."""
+    source = "from test_threads import *\n" + textwrap.dedent(code)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
+    command, folder = [sys.executable, "-W", "ignore", "-c", source], Path(__file__).parent
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout
+
+
+def hammer(sessions):
+    def work(number):
+        for seed in range(25):
+            assert_answers(sessions[(number + seed) % len(sessions)], 1 + seed % 5, seed + number)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(work, range(8)))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_eight_threads_on_one_session(device):
+    with we.InferenceSession(MODEL, device=device) as session:
+        hammer([session])
+
+
+def test_eight_threads_on_sessions_of_two_devices():
+    with we.Device() as first, we.Device(stage="fragment") as second:
+        hammer([we.InferenceSession(MODEL, device=device) for device in (first, second)])
+
+
+def test_threads_that_wait_for_each_others_device_do_not_hang():
+    both_inside = threading.Barrier(2)
+
+    def read_across(device, foreign):
+        with gpu_of(device).current:
+            both_inside.wait(60)
+            try:
+                return foreign.numpy().tolist()
+            except DeviceError as error:
+                return str(error)
+
+    with we.Device() as first, we.Device() as second, ThreadPoolExecutor(2) as threads:
+        tensors = [we.Tensor([7]).to(device) for device in (second, first)]
+        outcomes = list(threads.map(read_across, (first, second), tensors))
+    assert any("each other" in outcome for outcome in outcomes)
+    assert all(outcome == [7] or "each other" in outcome for outcome in outcomes)
+
+
+def test_a_session_is_created_used_and_collected_on_different_threads():
+    device = on_new_thread(we.Device)
+    sessions = [on_new_thread(we.InferenceSession, MODEL, device=device)]
+    on_new_thread(assert_answers, sessions[0])
+    assert device.stats().texture_bytes > 0
+    on_new_thread(lambda: (sessions.clear(), gc.collect()))
+    assert device.stats().texture_bytes == 0
+    on_new_thread(device.close)
+
+
+def test_collecting_on_one_device_frees_nothing_of_another():
+    """Both contexts number their textures from 1."""
+    with we.Device() as first, we.Device() as second:
+        dropped, kept = (we.InferenceSession(MODEL, device=device) for device in (first, second))
+        assert_answers(dropped)
+        assert_answers(kept)
+        with gpu_of(second).current:
+            del dropped
+            gc.collect()
+        assert_answers(kept)
+        assert first.stats().texture_bytes == 0
+
+
+def test_a_device_dropped_with_its_session_is_freed():
+    device = we.Device()
+    session = we.InferenceSession(MODEL, device=device)
+    outputs = session.run_tensors(None, {"x": normal(2, 8)})
+    context, reference = gpu_of(device).context.moderngl, weakref.ref(device)
+    del device, session, outputs
+    gc.collect()
+    gc.collect()
+    assert reference() is None
+    assert is_released(context)
+
+
+@pytest.mark.parametrize("stage", ["compute", "fragment"])
+def test_waiting_for_the_gpu_lets_other_threads_run(stage):
+    """With no forced switches, the watcher sees the main thread only where that gave up the GIL."""
+    x, seen, done = normal(256, 256), set(), threading.Event()
+    main, interval = threading.get_ident(), sys.getswitchinterval()
+
+    def watch():
+        while not done.wait(0.0002):
+            seen.add(sys._current_frames()[main].f_code.co_qualname)
+
+    waits = {"CommandList.run", "_read_pixels", "StagingBuffer.is_idle"}
+    with we.Device(stage=stage) as device:
+        session = we.InferenceSession(make_model(node("MatMul", "x x"), {"x": x}), device=device)
+        session.run(None, {"x": x})
+        watcher = threading.Thread(target=watch)
+        sys.setswitchinterval(100)
+        try:
+            watcher.start()
+            for _ in range(2000):
+                session.run(None, {"x": x})
+                if seen & waits:
+                    break
+        finally:
+            done.set()
+            sys.setswitchinterval(interval)
+            watcher.join()
+    assert seen & waits
+
+
+def test_use_after_close_raises():
+    device = we.Device()
+    session = we.InferenceSession(MODEL, device=device)
+    (tensor,) = session.run_tensors(None, {"x": normal(2, 8)})
+    device.close()
+    device.close()
+    for use in (
+        lambda: assert_answers(session),
+        lambda: assert_answers(we.InferenceSession(MODEL, device=device)),
+        tensor.numpy,
+        device.finish,
+    ):
+        with pytest.raises(ClosedError):
+            use()
+    session.close()
+    assert device.stats().texture_bytes == 0
+
+
+def test_closing_waits_for_the_run_under_way():
+    device, started = we.Device(), threading.Event()
+    session = we.InferenceSession(MODEL, device=device)
+
+    def work():
+        while True:
+            assert_answers(session)
+            started.set()
+
+    with ThreadPoolExecutor(1) as thread:
+        worker = thread.submit(work)
+        started.wait(60)
+        device.close()
+        assert isinstance(worker.exception(60), ClosedError)
+
+
+def test_a_forked_child_is_refused_at_once_and_the_parent_goes_on():
+    output = run_script("""
+        session = we.InferenceSession(MODEL)
+        assert_answers(session)
+        if (child := os.fork()) == 0:
+            for use in (lambda: assert_answers(session), we.Device, we.Device.attach,
+                        lambda: we.InferenceSession(MODEL)):
+                try:
+                    use()
+                except DeviceError as error:
+                    print(error)
+            session.close()
+            session.device.close()
+            sys.stdout.flush()
+            os._exit(0)  # As multiprocessing does. Mesa's own exit handlers crash after a fork.
+        assert (status := os.waitpid(child, 0)[1]) == 0, status
+        assert_answers(session)
+    """)
+    assert output.count("'spawn' method") == 4
+
+
+def interrupt_everywhere(session, next_rows, stride):
+    """Send SIGINT before every `stride`th line that a run executes, and look at what is left."""
+    for count, position in enumerate(itertools.count(1, stride)):
+        lines = itertools.count(1)
+
+        def trace(frame, event, argument, lines=lines, position=position):
+            if next(lines) == position:
+                # As the interpreter does on a signal. A real one would land inside this function.
+                signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+            return trace
+
+        x = normal(next_rows(), 8)
+        try:
+            sys.settrace(trace)
+            session.run(None, {"x": x})
+        except KeyboardInterrupt:
+            pass
+        else:
+            assert next(lines) <= position + 1, "the interrupt was lost"
+            return count
+        finally:
+            sys.settrace(None)
+        assert current_binding() is None
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        on_new_thread(assert_answers, session, len(x))
+
+
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
+def test_ctrl_c_at_any_line_of_a_run_or_a_recording(stride):
+    run_script(f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        session = we.InferenceSession(MODEL)
+        assert_answers(session)
+        assert interrupt_everywhere(session, lambda: 3, {stride}) > 200 / {stride}
+        fresh_rows = itertools.cycle(range(4, 60))
+        assert interrupt_everywhere(session, fresh_rows.__next__, {5 * stride}) > 20
+    """)
+
+
+def test_real_ctrl_c_stops_a_long_run_and_leaves_the_session_usable():
+    run_script("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        session, random = we.InferenceSession(MODEL), np.random.default_rng(0)
+        assert_answers(session)
+        for _ in range(100):
+            timer = threading.Timer(random.uniform(0, 0.004), os.kill, (os.getpid(), signal.SIGINT))
+            ready = threading.Event()
+            sender = threading.Thread(target=lambda: (ready.wait(), timer.run()))
+            sender.start()
+            try:
+                ready.set()
+                while True:
+                    session.run(None, {"x": np.ones((random.integers(1, 60), 8), np.float32)})
+            except KeyboardInterrupt:
+                sender.join()
+            on_new_thread(assert_answers, session)
+    """)
+
+
+def test_ctrl_c_reaches_a_thread_that_waits_for_its_turn():
+    run_script("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        session, taken, finished = we.InferenceSession(MODEL), threading.Event(), threading.Event()
+
+        def occupy():
+            with gpu_of(session.device).current:
+                taken.set()
+                finished.wait(0.2)
+                os.kill(os.getpid(), signal.SIGINT)
+                finished.wait()
+
+        threading.Thread(target=occupy).start()
+        with pytest.raises(KeyboardInterrupt):
+            taken.wait()
+            assert_answers(session)
+        finished.set()
+        assert_answers(session)
+    """)
+
+
+@pytest.mark.parametrize("stage", ["compute", pytest.param("fragment", marks=pytest.mark.slow)])
+def test_the_interpreter_exits_with_sessions_open_and_threads_running(stage):
+    script = """
+        session, started = we.InferenceSession(MODEL), threading.Event()
+        kept = session.run_tensors(None, {"x": normal(2, 8)})
+        x = normal(3000, 8)
+
+        def work():
+            while True:
+                session.run(None, {"x": x})
+                started.set()
+
+        threading.Thread(target=work, daemon=True).start()
+        started.wait()
+    """
+    run_script(script, WEBGL_ENGINE_STAGE=stage)
+
+
+def test_a_context_destroyed_under_the_engine_is_an_error():
+    with we.Device() as device:
+        session = we.InferenceSession(MODEL, device=device)
+        assert_answers(session)
+        display, *_, context = map(ctypes.c_void_p, gpu_of(device).context.binding.handles)
+        assert ctypes.CDLL("libEGL.so.1").eglDestroyContext(display, context)
+        with pytest.raises(DeviceError, match="destroyed or lost"):
+            assert_answers(session)
+
+
+@pytest.mark.parametrize("sign", ["reset status", "error flag"])
+def test_a_reset_is_an_error_from_then_on(monkeypatch, sign):
+    """No test can reset a GPU, so one entry point answers as it does after a reset."""
+    with we.Device() as device:
+        session, driver = we.InferenceSession(MODEL, device=device), gpu_of(device).driver
+        assert_answers(session)
+        with monkeypatch.context() as patch:
+            if sign == "reset status":
+                patch.setattr(driver, "_reset_status", lambda: 0x8255)
+            else:
+                patch.setattr(driver.gl, "GetError", lambda: 0x0507)
+            with pytest.raises(DeviceError, match="lost"):
+                assert_answers(session)
+        with pytest.raises(DeviceError, match="lost"):
+            assert_answers(session)
+        session.close()
+
+
+def test_without_a_driver_the_error_says_what_to_install(tmp_path):
+    script = """
+        try:
+            we.InferenceSession(MODEL)
+        except DeviceError as error:
+            print(error)
+    """
+    output = run_script(script, __EGL_VENDOR_LIBRARY_FILENAMES=str(tmp_path / "none.json"))
+    assert "no usable OpenGL driver" in output
+    assert "libgl1-mesa-dri" in output or "libEGL_nvidia" in output
