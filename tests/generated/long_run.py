@@ -1,6 +1,7 @@
 """A long run of generated graphs. In tests/: python -m generated.long_run --processes 16"""
 
 import argparse
+import dataclasses
 import multiprocessing
 import sys
 import time
@@ -11,6 +12,7 @@ from conftest import MODES
 import webgl_engine as we
 from generated.comparison import LEVELS, bad_feeds, report
 from generated.families import generate
+from webgl_engine.gl.device import gpu_of
 
 COUNTS = ("graphs", "nodes", "bad feeds", "faults", "crashes of the references")
 
@@ -18,6 +20,8 @@ COUNTS = ("graphs", "nodes", "bad feeds", "faults", "crashes of the references")
 def work(options, deadline, next_seed, counts, running):
     """`running` holds the seed, negated less one until its graph is ready for the engine."""
     devices = {mode: we.Device(**MODES[mode]) for mode in options.modes}
+    for gpu in map(gpu_of, devices.values()) if options.as_hardware else ():
+        gpu.capabilities = dataclasses.replace(gpu.capabilities, is_software=False)
     while time.time() < deadline:
         with next_seed.get_lock():
             seed, next_seed.value = next_seed.value, next_seed.value + 1
@@ -45,6 +49,7 @@ def main():
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--rotate", action="store_true", help="run each graph in one mode only")
+    parser.add_argument("--as-hardware", action="store_true", help="use a real GPU's kernels")
     options = parser.parse_args()
 
     spawn, deadline = multiprocessing.get_context("spawn"), time.time() + 60 * options.minutes

@@ -80,7 +80,7 @@ def _formula(link: Link, names: Sequence[Any], dtypes: Sequence[Any]) -> tuple[s
         pattern = pattern(*dtypes, **attributes)
     scalar = glsl_type(dtype)
     numbers = {
-        name: f"{scalar}({_literal(value)})"
+        name: f"{scalar}({_literal(float(value))})"
         for name, value in attributes.items()
         if isinstance(value, float | int | np.number)
     }
