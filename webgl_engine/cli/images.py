@@ -108,7 +108,8 @@ def _pixels(image: Image.Image, channels: int, size: tuple[int, int]) -> Array:
         if channels != 4:
             # As viewers show it. What lies under a transparent pixel is arbitrary.
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    return np.atleast_3d(np.divide(image.convert(_MODES[channels]).resize(size), 255))
+    levels = np.asarray(image.convert(_MODES[channels]).resize(size), np.float64)
+    return np.atleast_3d(levels / 255)
 
 
 def _swap_red_and_blue(pixels: Array) -> Array:
