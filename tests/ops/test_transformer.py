@@ -1,6 +1,9 @@
 import numpy as np
+import onnx
 import pytest
-from support import check, node, normal, run_reference
+from support import assert_same, check, make_model, node, normal, run_reference
+
+import webgl_engine as we
 
 
 def run(device, inputs, feed, outputs="y", **attributes):
@@ -35,3 +38,20 @@ def test_nan_is_not_mistaken_for_a_hidden_row(device):
     feed = heads() | {"mask": normal(3, 7)}
     feed["q"][0, 1, 2, 0] = np.nan
     run(device, "q k v mask", feed)
+
+
+def test_flex_attention_with_a_captured_bias(device):
+    scores, biased = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None] * 4)
+        for name in ("scores", "biased")
+    )
+    change = onnx.helper.make_graph(
+        [node("Add", "scores bias", "biased")], "mod", [scores], [biased]
+    )
+    feed = heads() | {"bias": normal(3, 7)}
+    flex = node("FlexAttention", "q k v", domain="ai.onnx.preview", score_mod=change)
+    model = make_model(flex, feed, opset=26)
+    model.opset_import.add(domain="ai.onnx.preview", version=1)
+    expected = run_reference(make_model(node("Attention", "q k v bias"), feed, opset=25), feed)
+    with we.InferenceSession(model, device=device, fallback="error") as session:
+        assert_same(session.run(None, feed), expected)

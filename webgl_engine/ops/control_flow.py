@@ -1,4 +1,4 @@
-"""If, Loop and Scan.
+"""If, Loop, Scan and SequenceMap.
 
 A short loop unrolls into the recording that is under way. A long one stays out of it and replays
 its body's own recording, so every trip must hand the body values of the same kinds: whatever
@@ -142,6 +142,18 @@ def batched_scan(
         )
         entries.append([*results[:count], *(_padded(ctx, x, longest) for x in results[count:])])
     return tuple(_gathered(ctx, body, entries, len(body.graph.outputs)))
+
+
+@operator("SequenceMap", any_type=True)
+def sequence_map(ctx: Context, *inputs: Value, body: Body) -> tuple[Value, ...]:
+    """The body gets an item of each sequence, and each tensor whole."""
+    lengths = {len(value) for value in inputs if isinstance(value, list)}
+    if len(lengths) != 1:
+        raise InvalidArgumentError(f"it needs sequences of one length, not of {sorted(lengths)}")
+    (length,) = lengths
+    _unrolls(ctx, length)
+    results = [body(*(x[i] if isinstance(x, list) else x for x in inputs)) for i in range(length)]
+    return tuple([result[i] for result in results] for i in range(len(body.graph.outputs)))
 
 
 def _only(array: Array, meaning: str) -> int:
