@@ -125,7 +125,9 @@ def mask_writes(ctx):
 
 def disturbances(is_old):
     switches = SWITCHES | (OLD_SWITCHES if is_old else {})
-    found = {name: lambda ctx, code=code: gl.Enable(code) for name, code in switches.items()}
+    # First, because moderngl resets the scissor test and the masks when it binds a framebuffer.
+    found = {"framebuffers": bind_framebuffers}
+    found |= {name: lambda ctx, code=code: gl.Enable(code) for name, code in switches.items()}
     found |= {
         "blend on one buffer": lambda ctx: gl.Enablei(SWITCHES["blend"], 1),
         "polygon mode": lambda ctx: gl.PolygonMode(0x0408, 0x1B01),
@@ -134,7 +136,6 @@ def disturbances(is_old):
         "texture units": bind_units,
         "samplers": bind_samplers,
         "images and buffers": bind_images_and_buffers,
-        "framebuffers": bind_framebuffers,
         "program": bind_program,
         "viewports": set_viewports,
         "masks": mask_writes,
@@ -175,7 +176,7 @@ def check_both_directions(ctx, attach, disturbs, is_old=False):
     frame, expected = texture_of(ctx, pixels), expected_from(pixels)
     screens = [ctx.texture((7, 5), 4, dtype="f4"), ctx.texture((7, 5), 3, dtype="f2")]
     srgb = ctx.texture((7, 5), 4, internal_format=0x8C43)
-    words = np.arange(-20, 21, dtype=np.int16)
+    words = np.arange(-2500, 2501, dtype=np.int16)  # Several rows, so that row lengths matter.
     arm_the_switches(is_old)
     for disturb in disturbs:
         disturb(ctx)

@@ -236,3 +236,13 @@ def test_attaching_to_nothing():
     switch(None, previous)
     with pytest.raises(InvalidArgumentError, match=r"moderngl\.Context"):
         we.Device.attach("window")
+
+
+def test_closing_right_after_a_session_and_a_texture_were_dropped(ctx):
+    frame = texture_of(ctx, PIXELS)
+    with we.Device.attach(ctx) as device:
+        session = we.InferenceSession(NETWORK, device=device)
+        infer(session, frame).to_texture()
+        del session
+        gc.collect()
+    assert gl.live("Texture") == [frame.glo]
