@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,8 +18,8 @@ from onnx.backend.test.loader import load_model_tests
 
 import webgl_engine as we
 from webgl_engine.gl import programs
-from webgl_engine.gl.commands import CommandList
 from webgl_engine.gl.device import gpu_of
+from webgl_engine.textures import plan
 
 DRIVERS = {
     "softpipe": {"GALLIUM_DRIVER": "softpipe"},
@@ -75,20 +77,19 @@ def stage(request):
 def glslang_errors(sources, stage, folder):
     assert sources
     suffix = {"compute": "comp", "fragment": "frag", "vertex": "vert"}[stage]
-    errors = []
-    for number, source in enumerate(sources):
-        path = folder / f"{number}.{suffix}"
+    paths = [folder / f"{number}.{suffix}" for number in range(len(sources))]
+    for path, source in zip(paths, sources, strict=True):
         path.write_text(source)
-        done = subprocess.run(["glslangValidator", path], capture_output=True, text=True)
-        errors += [done.stdout] if done.returncode else []
-    return errors
+    done = subprocess.run(["glslangValidator", *paths], capture_output=True, text=True)
+    return re.findall(r".*\n(?:ERROR.*\n)+", done.stdout) or done.returncode
 
 
 def test_glslang_accepts_the_fixed_shaders_and_refuses_loose_glsl(tmp_path):
     assert not glslang_errors([programs.read_shader("stage/vertex")], "vertex", tmp_path)
     assert not glslang_errors([programs.read_shader("stage/encode_floats")], "fragment", tmp_path)
     loose = "#version 330 core\nout uint result;\nvoid main() { result = 1; }"
-    assert glslang_errors([loose], "fragment", tmp_path)
+    sound = programs.read_shader("stage/encode_floats")
+    assert len(glslang_errors([sound, loose, sound], "fragment", tmp_path)) == 1
 
 
 @pytest.fixture
@@ -119,18 +120,20 @@ def as_feed(value):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_software", [True, False], ids=["software", "hardware"])
-def test_glslang_accepts_the_shaders_of_every_operator(
-    stage, sources, is_software, tmp_path, monkeypatch
-):
-    """Kernels differ by the class of device. Only their text matters here, so none is run."""
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_glslang_accepts_the_shaders_of_every_operator(stage, sources, tmp_path, monkeypatch):
+    """Kernels differ by the class of device. Only their text matters, so the driver sees none."""
+    cases = [
+        case
+        for case in load_model_tests(kind="node")
+        if "expanded" not in case.name and "Loop" not in {n.op_type for n in case.model.graph.node}
+    ]
     with we.Device(stage=stage) as device:
         gpu = gpu_of(device)
-        gpu.capabilities = dataclasses.replace(gpu.capabilities, is_software=is_software)
-        monkeypatch.setattr(CommandList, "run", lambda self, textures: None)
-        for case in load_model_tests(kind="node"):
-            if "expanded" in case.name or any(n.op_type == "Loop" for n in case.model.graph.node):
-                continue
+        monkeypatch.setattr(programs, "CompiledProgram", lambda *arguments: object())
+        monkeypatch.setattr(plan, "CommandList", lambda *arguments: None)
+        for is_software, case in itertools.product([True, False], cases):
+            gpu.capabilities = dataclasses.replace(gpu.capabilities, is_software=is_software)
             names = [value.name for value in case.model.graph.input]
             feeds = dict(zip(names, map(as_feed, case.data_sets[0][0]), strict=False))
             with contextlib.suppress(we.EngineError):

@@ -1,5 +1,6 @@
 """Planned memory, the pool's bounds, truthful statistics, and no leaks."""
 
+import dataclasses
 import gc
 import os
 import tracemalloc
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from support import assert_same, check, make_model, node, normal
 
 import webgl_engine as we
+from examples.resnet import load_resnet
 from webgl_engine.gl.device import gpu_of
 from webgl_engine.gl.texture import TexelFormat, TextureSpec
 from webgl_engine.textures.memory import plan_memory
@@ -236,3 +238,16 @@ def test_nothing_grows_over_many_sessions_dropped_without_closing(own_device, co
     )
     assert own_device.stats().texture_bytes == 0
     assert own_device.stats().peak_texture_bytes < 2 * MEGABYTE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_software", [True, False], ids=["software", "hardware"])
+def test_resnet_50_peaks_at_one_and_a_half_times_its_weights(own_device, is_software):
+    """The class of device decides the kernels, and so the layouts of the weights."""
+    gpu, model = gpu_of(own_device), load_resnet("resnet50")
+    gpu.capabilities = dataclasses.replace(gpu.capabilities, is_software=is_software)
+    weights = sum(onnx.numpy_helper.to_array(x).nbytes for x in model.graph.initializer)
+    with we.InferenceSession(model, device=own_device, fallback="error") as session:
+        session.run(None, {"image": normal(1, 3, 224, 224)})
+    assert 0.99 * weights < own_device.stats().peak_texture_bytes <= 1.5 * weights
+    assert own_device.stats().texture_bytes == 0

@@ -57,7 +57,10 @@ def unary(b):
     else:
         names = """Sigmoid Tanh Exp Log Sqrt Reciprocal Sin Cos Atan Asinh Cosh Erf Gelu Softplus
             Softsign HardSwish Mish"""
-        b.add(one_of(b, names), b.pick("f"))
+        op_type, x = one_of(b, names), b.pick("f")
+        if op_type == "HardSwish" and x.dtype == np.float64:
+            raise Unsuitable("the references round its factor of 1/6 to float32")
+        b.add(op_type, x)
 
 
 @family(6)
