@@ -1,8 +1,8 @@
 // exponentials.glsl in double precision, for which GLSL has no built-ins. The methods are the same.
 
 const double DOUBLE_LN2 = 0.6931471805599453lf;
-const double DOUBLE_LN2_HIGH = 0.6931471805601177lf;
-const double DOUBLE_LN2_LOW = -1.7239444525614835e-13lf;
+const double DOUBLE_LN2_HIGH = double(45426) / 65536.0lf;  // NVIDIA misreads long literals by an ulp.
+const double DOUBLE_LN2_LOW = 1.4286068203094173e-06lf;
 
 double exp_excess(double high, double low, out int n) {
     double whole = roundEven((high + low) * 1.4426950408889634lf);
