@@ -34,7 +34,10 @@ class WindowSystem:
     def set(self, handles: tuple[int | None, ...]) -> None:
         self._set(*handles)
         if self._getters[-1]() != handles[-1]:
-            raise DeviceError(f"{self.name} failed: is the context current on another thread?")
+            raise DeviceError(
+                f"{self.name} failed: the context is current on another thread, "
+                "or it was destroyed or lost"
+            )
 
 
 class Binding(NamedTuple):
@@ -42,6 +45,14 @@ class Binding(NamedTuple):
 
     system: WindowSystem
     handles: tuple[int | None, ...]
+
+    @property
+    def fails_safely(self) -> bool:
+        """Whether binding a context that is gone, or is in use elsewhere, is a mere error."""
+        return self.system.name == "eglMakeCurrent"
+
+    def shares_context_with(self, other: "Binding | None") -> bool:
+        return other is not None and other.handles[-1] == self.handles[-1]
 
     def bind(self) -> None:
         self.system.set(self.handles)

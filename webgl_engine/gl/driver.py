@@ -10,6 +10,9 @@ from webgl_engine.gl import api
 from webgl_engine.gl.stats import Stats
 
 _DITHER = 0x0BD0
+_CONTEXT_PROFILE_MASK, _CORE_PROFILE = 0x9126, 0x0001
+_MAG_FILTER, _MIN_FILTER = 0x2800, 0x2801
+_ALL_BARRIERS = -1
 _UNPACK_ALIGNMENT, _PACK_ALIGNMENT = 0x0CF5, 0x0D05
 
 
@@ -25,8 +28,15 @@ class Driver:
         self.stats = Stats()
         # Clean-ups from finalizers, which may fire on any thread and at any moment.
         self.deferred: deque[Callable[[], None]] = deque()
-        self._framebuffer = self.gl.generate("Framebuffers")
-        self._vertex_array = self.gl.generate("VertexArrays")
+        self.framebuffer = self.gl.generate("Framebuffers")
+        self.vertex_array = self.gl.generate("VertexArrays")
+        self.is_compatibility_profile = not self.gl.integer(_CONTEXT_PROFILE_MASK) & _CORE_PROFILE
+        self.has_viewport_arrays = self.supports(410, "GL_ARB_viewport_array")
+        self._reset_status: Callable[[], int] = lambda: 0
+        if context.version_code >= 450:
+            self._reset_status = self.gl.GetGraphicsResetStatus
+        elif "GL_ARB_robustness" in context.extensions:
+            self._reset_status = self.gl.GetGraphicsResetStatusARB
 
     def supports(self, version: int, extension: str) -> bool:
         """Whether a feature is there, as part of `version` or as an extension."""
@@ -37,10 +47,18 @@ class Driver:
         """Whether transfers gain from memory that stays mapped for both the host and the GPU."""
         return not self.is_software and self.supports(440, "GL_ARB_buffer_storage")
 
+    @functools.cached_property
+    def plain_sampler(self) -> int:
+        """It reads any texture as it is: without this, one that lacks mipmaps may read as zeros."""
+        sampler = self.gl.generate("Samplers")
+        self.gl.SamplerParameteri(sampler, _MAG_FILTER, moderngl.NEAREST)
+        self.gl.SamplerParameteri(sampler, _MIN_FILTER, moderngl.NEAREST)
+        return sampler
+
     def set_up_state(self) -> None:
         """Set the state that all our draws and transfers assume."""
-        self.gl.BindFramebuffer(api.FRAMEBUFFER, self._framebuffer)
-        self.gl.BindVertexArray(self._vertex_array)
+        self.gl.BindFramebuffer(api.FRAMEBUFFER, self.framebuffer)
+        self.gl.BindVertexArray(self.vertex_array)
         self.gl.Disable(_DITHER)
         self.gl.PixelStorei(_UNPACK_ALIGNMENT, 1)
         self.gl.PixelStorei(_PACK_ALIGNMENT, 1)
@@ -53,6 +71,24 @@ class Driver:
         while self.deferred:
             self.deferred.popleft()()
 
-    def release(self) -> None:
-        self.gl.delete("Framebuffers", self._framebuffer)
-        self.gl.delete("VertexArrays", self._vertex_array)
+    def wait_for_image_writes(self) -> None:
+        """Order all that follows after the shaders that are queued, whoever queued them."""
+        if self.context.version_code >= 420:
+            # A software renderer finishes its work inside the call.
+            (self.blocking if self.is_software else self.gl).MemoryBarrier(_ALL_BARRIERS)
+
+    def check_not_lost(self) -> None:
+        """A context that was reset ignores commands, and leaves what they should fill as it was."""
+        if self.gl.is_lost or self._reset_status():
+            self.gl.is_lost = True
+            raise api.lost_context_error()
+
+    def settle(self, *, after_failure: bool) -> None:
+        """End a stretch of work, so that the next starts clean."""
+        if after_failure:
+            # A command list that stopped halfway did not reach its last barrier and error check.
+            self.wait_for_image_writes()
+            self.gl.take_errors()
+        else:
+            self.check_not_lost()
+        self.run_deferred()

@@ -1,13 +1,13 @@
 """A device as the engine's own layers see it."""
 
+import copy
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from webgl_engine.errors import DeviceError
+from webgl_engine.gl import api
 from webgl_engine.gl.activation import Activation
-from webgl_engine.gl.context import Context
-from webgl_engine.gl.driver import Driver
 from webgl_engine.gl.pool import Pool
 from webgl_engine.gl.probes import Probe
 from webgl_engine.gl.programs import ProgramCache
@@ -42,21 +42,23 @@ class Gpu:
 
     def __init__(
         self,
-        context: Context,
+        current: Activation,
         stage: Stage | None,
         float_readback: bool | None,
         max_texture_size: int | None,
     ) -> None:
-        self.context = context
-        self.current = Activation(context.binding)
+        self.current, self.context, self.driver = current, current.context, current.driver
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
         with self.current:
-            self.driver = Driver(context.moderngl, context.is_software)
-            self.driver.set_up_state()
-            self.current.before_leaving = self.driver.run_deferred
             self.programs = ProgramCache(self.driver)
             self.capabilities = self._probe(stage, float_readback, max_texture_size)
             self.driver.stats = Stats()
+
+    def in_fragment_stage(self) -> "Gpu":
+        """The same GPU, for a program that has to draw."""
+        twin = copy.copy(self)
+        twin.capabilities = replace(self.capabilities, stage="fragment")
+        return twin
 
     def new_pool(self) -> Pool:
         pool = Pool(self.driver, self.capabilities.max_texture_size, self._free_memory)
@@ -69,7 +71,7 @@ class Gpu:
         return Download(self.driver, pool, texture, out)
 
     def close(self) -> None:
-        self.current.close(self.context.release)
+        self.current.close()
         self.driver.deferred.clear()
         self.driver.stats.texture_bytes = 0
 
@@ -82,7 +84,7 @@ class Gpu:
         self, stage: Stage | None, float_readback: bool | None, side: int | None
     ) -> Capabilities:
         driver, renderer = self.driver, self.context.renderer
-        largest = driver.context.info["GL_MAX_TEXTURE_SIZE"]
+        largest = driver.gl.integer(api.MAX_TEXTURE_SIZE)
         pool = Pool(driver, largest, lambda: None)
         pool.close()
         probe = Probe(driver, pool, self.programs)

@@ -14,9 +14,11 @@ from webgl_engine.limits import MAX_ELEMENTS, MAX_RANK
 from webgl_engine.tensors.conversion import to_array
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape, element_type
+from webgl_engine.textures.pictures import AxisOrder, Colours, Framing, PerChannel, is_channels_last
 
 if TYPE_CHECKING:
     from webgl_engine.gl.device import Device
+    from webgl_engine.gl.foreign import TextureLike
     from webgl_engine.textures.layouts import Layout
     from webgl_engine.textures.slots import Slot
 
@@ -90,6 +92,38 @@ class Tensor:
         self._storage: Storage | None = Storage.holding(array)
         self.desc = TensorDesc(array.dtype, array.shape)
 
+    @staticmethod
+    def from_texture(
+        texture: "TextureLike | Sequence[TextureLike]",
+        *,
+        device: "Device",
+        channels: int | str = 3,
+        flip_y: bool = True,
+        layout: AxisOrder = "NCHW",
+        size: Sequence[int] | None = None,
+        letterbox: bool = False,
+        fill: float = 0.0,
+        mean: PerChannel = 0.0,
+        std: PerChannel = 1.0,
+    ) -> "Tensor":
+        """A float32 copy, made on the GPU, of a texture or of a list of them as a batch.
+
+        A texture is a moderngl.Texture or an OpenGL name in an attached device's context.
+        `channels` is a count, or letters such as "bgr". `flip_y` puts a rendered frame's top row
+        first. `size`, a (width, height), resizes bilinearly; with `letterbox` the picture keeps
+        its proportions and `fill` surrounds it. The values are `(colour - mean) / std`.
+        """
+        from webgl_engine.textures.interop import interop_of
+
+        textures: Sequence[Any] = texture if isinstance(texture, list | tuple) else [texture]
+        if not textures:
+            raise InvalidArgumentError("from_texture needs at least one texture")
+        channels_last, colours = is_channels_last(layout), Colours.of(channels, mean, std)
+        batch = interop_of(device).read(
+            textures, colours, Framing.of(size, letterbox, fill, flip_y)
+        )
+        return batch.transpose((0, 2, 3, 1)) if channels_last else batch
+
     @property
     def storage(self) -> Storage:
         if self._storage is None:
@@ -155,6 +189,39 @@ class Tensor:
         from webgl_engine.textures.handler import place_on
 
         return place_on(device, self)
+
+    def to_texture(
+        self,
+        *,
+        into: "TextureLike | None" = None,
+        flip_y: bool = True,
+        layout: AxisOrder = "NCHW",
+        channels: str | None = None,
+        mean: PerChannel = 0.0,
+        std: PerChannel = 1.0,
+        components: int | None = None,
+        dtype: str | None = None,
+        device: "Device | None" = None,
+    ) -> Any:
+        """Write one image to the texture `into`, or to a new moderngl.Texture, and return that.
+
+        `flip_y`, `layout`, `channels`, `mean` and `std` undo what they do in `from_texture`. A new
+        texture has a component for each channel and moderngl's dtype "f4", unless told otherwise.
+        A tensor on the host needs a `device`.
+        """
+        from webgl_engine.textures.interop import as_image, interop_of
+
+        image, device = as_image(self, is_channels_last(layout), device)
+        colours = Colours.of(channels or image.shape[2], mean, std)
+        if len(colours.components) != image.shape[2]:
+            raise InvalidArgumentError(f"{channels!r} does not name {image.shape[2]} channels")
+        if into is None:
+            components = max(colours.components) + 1 if components is None else components
+            return interop_of(device).write_new(image, colours, flip_y, components, dtype or "f4")
+        if (components, dtype) != (None, None):
+            raise InvalidArgumentError("components and dtype are for a new texture, not for `into`")
+        interop_of(device).write(image, colours, flip_y, into)
+        return into
 
     def dispose(self) -> None:
         """Let go of the values. Their memory is freed once no view needs it."""
