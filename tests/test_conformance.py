@@ -100,6 +100,8 @@ def outcome(case, device):
 def test_case(name, stage_device):
     group = LISTED.get(name, {"outcome": "passes"})
     found, error = outcome(cases()[name], stage_device)
+    if found == "passes" and group.get("random"):
+        found = "differs"
     if found != group["outcome"]:
         raise AssertionError(f"the outcome is {found!r}, not {group['outcome']!r}") from error
     if found in ("refused", "differs"):
