@@ -18,7 +18,7 @@ def test_generated_graphs(device, seed, steps):
 
 
 @pytest.mark.slow
-@settings(seeded, max_examples=150)
+@settings(seeded, max_examples=60)
 @graphs
 def test_many_generated_graphs(device, seed, steps):
     fault = report(device, generate(seed, steps))

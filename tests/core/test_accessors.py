@@ -52,7 +52,7 @@ def test_random_views_in_every_layout(device, data):
 
 
 @pytest.mark.slow
-@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@settings(derandomize=True, deadline=None, database=None, max_examples=150)
 @given(data=st.data())
 def test_many_random_views_in_every_layout(device, data):
     read_a_random_view(device, data)

@@ -168,6 +168,8 @@ def concat_or_split(b):
     shape = list(x.shape)
     shape[axis] = b.extent()
     parts = [x, b.partner(x, broadcast=False), b.weight(x.dtype, shape)]
+    if any(part.tracks[0].shape != part.tracks[1].shape for part in parts):
+        raise Unsuitable("onnxruntime accepts an empty part that does not fit the others")
     b.add("Concat", *b.sample(parts, b.randint(2, 3)), axis=axis, exact=True)
 
 

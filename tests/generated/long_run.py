@@ -78,7 +78,8 @@ def main():
                 counts[4 if running.value < 0 else 3] += 1
             start()
     for _, running in workers.values():
-        print(f"seed {max(running.value, -1 - running.value)} hangs")
+        seed = max(running.value, -1 - running.value)
+        print(f"seed {seed} had not finished 45 s after the deadline")
     print(", ".join(f"{count} {name}" for name, count in zip(COUNTS, counts[:], strict=True)))
     return bool(counts[3] or workers)
 
