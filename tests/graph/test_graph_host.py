@@ -116,3 +116,10 @@ def test_the_reference_takes_sequences_and_keeps_omitted_outputs():
     unique = Node("Unique", ["x"], ["y", "", "inverse"], opset=18)
     values, omitted, inverse = reference_function(unique)(np.array([5, 2, 5]))
     assert (values.tolist(), omitted, inverse.tolist()) == ([2, 5], None, [1, 0, 1])
+
+
+@pytest.mark.parametrize("opset", [10, 13])
+def test_weights_of_early_opsets_are_dequantised(opset):
+    operands = [np.int8([[1, -2], [3, 4]]), np.float32(0.5), np.int8(1)]
+    _, node, arrays = single("DequantizeLinear", operands, opset)
+    np.testing.assert_array_equal(host_function(node)(*arrays), [[[0, -1.5], [1, 1.5]]])

@@ -12,6 +12,9 @@ from webgl_engine.errors import InvalidArgumentError, LimitError, UnsupportedErr
 from webgl_engine.graph.exporting import node_proto
 from webgl_engine.graph.ir import Node
 
+# The evaluator lacks the earlier versions of these, which compute the same.
+_FIRST_EVALUATED = {"DequantizeLinear": 19}
+
 
 def reference_function(node: Node) -> Callable[..., list[Any]]:
     """A function from the node's inputs to its outputs, with None for each omitted one.
@@ -22,7 +25,8 @@ def reference_function(node: Node) -> Callable[..., list[Any]]:
     names = [*node.inputs, *captures]
     results = [name for name in node.outputs if name]
     # The evaluator is built late, and the passes may have changed the node by then.
-    node = replace(node, inputs=list(node.inputs), outputs=list(node.outputs))
+    opset = max(node.opset, _FIRST_EVALUATED.get(node.op_type, 0))
+    node = replace(node, inputs=list(node.inputs), outputs=list(node.outputs), opset=opset)
 
     @cache
     def evaluator() -> Any:
