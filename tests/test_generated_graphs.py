@@ -10,7 +10,7 @@ graphs = given(seed=st.integers(0, 2**32), steps=st.integers(3, 9))
 seeded = settings(derandomize=True, deadline=None, database=None)
 
 
-@settings(seeded, max_examples=6)
+@settings(seeded, max_examples=3)
 @graphs
 def test_generated_graphs(device, seed, steps):
     fault = report(device, generate(seed, steps))

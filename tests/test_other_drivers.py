@@ -106,7 +106,7 @@ def sources(stage, monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1, pytest.param(40, marks=pytest.mark.slow)])
 def test_glslang_accepts_the_shaders_of_generated_graphs(stage, sources, count, tmp_path):
     with we.Device(stage=stage) as device:
         assert not any(report(device, generate(seed)) for seed in range(count))

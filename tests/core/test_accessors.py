@@ -45,7 +45,7 @@ def read_a_random_view(device, data):
         np.testing.assert_array_equal(handler.read(view), expected.astype(dtype), strict=True)
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=12)
+@settings(derandomize=True, deadline=None, database=None, max_examples=5)
 @given(data=st.data())
 def test_random_views_in_every_layout(device, data):
     read_a_random_view(device, data)

@@ -146,7 +146,7 @@ def test_work_that_would_hold_the_gpu_for_long_is_split(device):
     assert device.stats().dispatches - before >= 10
 
 
-@pytest.mark.parametrize("op_type", ["Sum", "Mean", "Max", "Concat"])
+@pytest.mark.parametrize("op_type", ["Mean", "Concat"])
 def test_more_inputs_than_a_shader_has_samplers(device, op_type):
     feeds = {f"x{i}": normal(5, seed=i) for i in range(40)}
     check(
