@@ -79,6 +79,18 @@ def test_eight_threads_on_sessions_of_two_devices():
         hammer([we.InferenceSession(MODEL, device=device) for device in (first, second)])
 
 
+def test_two_threads_feed_each_device_from_the_other():
+    x = normal(3, 8)
+
+    def work(device, other):
+        session, foreign = we.InferenceSession(MODEL, device=device), we.Tensor(x).to(other)
+        return [session.run(None, {"x": foreign})[0] for _ in range(200)]
+
+    with we.Device() as first, we.Device() as second, ThreadPoolExecutor(2) as threads:
+        results = np.array(list(threads.map(work, (first, second), (second, first))))
+    assert np.abs(results - np.maximum(x @ WEIGHTS, 0) @ WEIGHTS).max() < 1e-4
+
+
 def test_threads_that_wait_for_each_others_device_do_not_hang():
     both_inside = threading.Barrier(2)
 
@@ -217,39 +229,39 @@ def test_a_forked_child_is_refused_at_once_and_the_parent_goes_on():
 
 
 def interrupt_everywhere(session, next_rows, stride):
-    """Send SIGINT before every `stride`th line that a run executes, and look at what is left."""
+    """Send SIGINT at each `stride`th point at which Python takes signals, and see what is left."""
     for count, position in enumerate(itertools.count(1, stride)):
-        lines = itertools.count(1)
+        points = itertools.count(1)
 
-        def trace(frame, event, argument, lines=lines, position=position):
-            if next(lines) == position:
+        def profile(frame, event, argument, points=points, position=position):
+            if event in ("call", "c_return") and next(points) == position:
                 # As the interpreter does on a signal. A real one would land inside this function.
                 signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
-            return trace
 
         x = normal(next_rows(), 8)
         try:
-            sys.settrace(trace)
+            sys.setprofile(profile)
             session.run(None, {"x": x})
+            sys.setprofile(None)
         except KeyboardInterrupt:
             pass
         else:
-            assert next(lines) <= position + 1, "the interrupt was lost"
+            assert next(points) <= position, "the interrupt was lost"
             return count
         finally:
-            sys.settrace(None)
+            sys.setprofile(None)
         assert current_binding() is None
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
         on_new_thread(assert_answers, session, len(x))
 
 
-@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
-def test_ctrl_c_at_any_line_of_a_run_or_a_recording(stride):
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
+def test_ctrl_c_at_any_point_of_a_run_or_a_recording(stride):
     run_script(f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         session = we.InferenceSession(MODEL)
         assert_answers(session)
-        assert interrupt_everywhere(session, lambda: 3, {stride}) > 200 / {stride}
+        assert interrupt_everywhere(session, lambda: 3, {stride}) > 100 / {stride}
         fresh_rows = itertools.cycle(range(4, 60))
         assert interrupt_everywhere(session, fresh_rows.__next__, {5 * stride}) > 20
     """)

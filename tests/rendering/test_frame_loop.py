@@ -107,3 +107,14 @@ def test_a_window_that_keeps_growing_leaves_little_idle(ctx):
         for side in range(40, 200, 4):
             we.Tensor.from_texture(ctx.texture((side, side), 4), device=device)
         assert device.stats().texture_bytes < 1.5 * 16 * side**2
+
+
+def test_closing_the_session_frees_the_textures_kept_for_frames(ctx):
+    frame = texture_of(ctx, random_pixels(5, 7))
+    with we.Device.attach(ctx) as device:
+        with we.InferenceSession(NETWORK, device=device) as session:
+            kept = we.Tensor.from_texture(frame, device=device)
+            infer(session, frame)
+        np.testing.assert_allclose(kept.numpy(), as_batch(pixels_of(frame))[:, :3], atol=1e-6)
+        del kept
+        assert device.stats().texture_bytes == 0

@@ -12,7 +12,12 @@ import time
 import traceback
 from types import FrameType
 
-_BOOKKEEPERS = ("webgl_engine.gl.", "webgl_engine.textures.")
+# Code whose records outlast a run, by the start of its qualified name.
+_BOOKKEEPERS = (
+    "webgl_engine.gl.",
+    "webgl_engine.textures.",
+    "webgl_engine.runtime.runner.Recordings.",
+)
 _HELPERS_OF_BOOKKEEPERS = ("contextlib", "weakref")
 # The bookkeepers' functions in which a run spends its time. They can stop at any point.
 _INTERRUPTIBLE = ("CommandList.run", "StagingBuffer.is_idle")
@@ -72,5 +77,8 @@ def _can_stop(frame: FrameType) -> bool:
         return True
     if frame.f_globals.get("__name__") in _HELPERS_OF_BOOKKEEPERS:
         return False
-    modules = (caller.f_globals.get("__name__", "") for caller, _ in traceback.walk_stack(frame))
-    return not any(module.startswith(_BOOKKEEPERS) for module in modules)
+    return not any(_name(each).startswith(_BOOKKEEPERS) for each, _ in traceback.walk_stack(frame))
+
+
+def _name(frame: FrameType) -> str:
+    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
