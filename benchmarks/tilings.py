@@ -32,9 +32,15 @@ def layers() -> Iterator[Layer]:
         yield from [(batch, 224, 3, 64, 7, 2), (batch, 224, 3, 32, 3, 2)]
         for side, width in [(56, 64), (28, 128), (14, 256), (7, 512)]:
             yield batch, side, width, width, 3, 1
-            yield from [(batch, side, width, 4 * width, 1, 1), (batch, side, 4 * width, width, 1, 1)]
+            yield from [
+                (batch, side, width, 4 * width, 1, 1),
+                (batch, side, 4 * width, width, 1, 1),
+            ]
         for side, width in [(112, 16), (56, 24), (28, 32), (14, 64), (14, 96), (7, 160)]:
-            yield from [(batch, side, width, 6 * width, 1, 1), (batch, side, 6 * width, width, 1, 1)]
+            yield from [
+                (batch, side, width, 6 * width, 1, 1),
+                (batch, side, 6 * width, width, 1, 1),
+            ]
         for side, width in [(11, 384), (14, 768)]:
             for fan_in, fan_out in [(1, 1), (1, 3), (1, 4), (4, 1)]:
                 yield batch, side, fan_in * width, fan_out * width, 1, 1

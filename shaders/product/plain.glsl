@@ -1,9 +1,9 @@
-{# One texel of the product for each invocation: all that a fragment shader can write. #}
+{# One texel of the product for each fragment, where the sums are too short for blocks to pay. #}
 {% include "elementwise/epilogue" %}
+{% include "product/batches" %}
 
 {{ T4 }} compute(int output_row, int output_quad) {
-    // A batch moves down the output's rows, or (a convolution's group) along its quads.
-    int batch = batch_quads > 0 ? output_quad / batch_quads : output_row / batch_rows;
+    int batch = batch_at(output_row, output_quad);
     int quad = output_quad - batch * batch_quads;
     Row row = find_row(batch, output_row - batch * batch_rows);
     {{ V }} sums = {{ V }}(0);

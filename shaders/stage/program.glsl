@@ -31,6 +31,8 @@ layout(binding = 0, {{ output.format.image_qualifier }}) restrict writeonly unif
 void store_texel(int texel, {{ texel_type }} stored) {
     imageStore(output_image, {{ texel_at(output, "texel") }}, stored);
 }
+{% elif entry == "block" %}
+layout(location = 0) out {{ texel_type }} targets[4];
 {% else %}
 out {{ texel_type }} output_texel;
 void store_texel(int texel, {{ texel_type }} stored) { output_texel = stored; }
@@ -51,6 +53,15 @@ void write_texel(int texel) {
     int quads = (output_packing[0] + 3) >> 2, row = texel / quads;
     store(texel, compute(row, texel - row * quads));
   {% endif %}
+}
+{% elif entry == "block" %}
+void write_texel(int texel) {
+    int quads = (output_packing[0] + 3) >> 2, row = texel / quads;
+    {{ T4 }} values[4];
+    compute(row, texel - row * quads, values);
+  {% for target in range(4) %}
+    targets[{{ target }}] = {{ texel_type }}({{ listed(encode(output, "values[%d][#]" % target), 4) }});
+  {% endfor %}
 }
 {% elif entry != "work_group" %}
 {{ T }} compute_at_index(int index) {

@@ -71,7 +71,7 @@ def test_no_two_live_values_share_a_texture(graph):
     steps = [([read % i for read in reads if i], i) for i, (reads, _) in enumerate(graph)]
     formats = TexelFormat("f4"), TexelFormat("u1")
     needs = {i: TextureSpec(formats[size % 2], 512, size) for i, (_, size) in enumerate(graph)}
-    textures, places = plan_memory(steps, needs)
+    textures, places = plan_memory([(reads, [write]) for reads, write in steps], needs)
     holds = {}
     for reads, write in steps:
         holds[places[write]] = write

@@ -119,8 +119,8 @@ def test_bias_normalisation_residual_and_activation_fuse(device):
         make_model(nodes, {"x": normal(1, 5, 3, 5)}, weights), device=device
     ) as s:
         s.run_tensors(None, {"x": normal(1, 5, 3, 5)})
-    # Packing the input, two convolutions, and unpacking the output.
-    assert device.stats().dispatches - stats.dispatches == 4
+    # Packing the input, two convolutions of one or two passes, and unpacking the output.
+    assert device.stats().dispatches - stats.dispatches == (4 if device.stage == "compute" else 6)
     check(device, nodes, {"x": normal(1, 5, 3, 5)}, weights)
 
 

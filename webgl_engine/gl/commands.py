@@ -16,7 +16,7 @@ _FINAL_BARRIER = _TEXTURE_FETCH_AND_IMAGE_BARRIER | 0x0100 | 0x0400
 _TIMESTAMP, _QUERY_RESULT = 0x8E28, 0x8866
 # Drivers hold commands back until they are flushed. Early flushes start the GPU on the first
 # dispatches while Python still issues the later ones.
-_FLUSH_AFTER = frozenset({1, 4, 10, 20, 36, 64, 128, 256, 512})
+_FLUSH_AFTER = frozenset({2, 8, 24, 64, 128, 256, 512})
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -146,9 +146,12 @@ class CommandList:
         for unit, name in enumerate(names[:reads]):
             calls.append((gl.ActiveTexture, (api.TEXTURE0 + unit,)))
             calls.append((gl.BindTexture, (api.TEXTURE_2D, name)))
-        (target,) = names[reads:]
-        calls += [
-            (gl.FramebufferTexture, (api.FRAMEBUFFER, api.COLOR_ATTACHMENT0, target, 0)),
-            (gl.Viewport, tuple(viewport)),
+        for attachment, name in enumerate(names[reads:], api.COLOR_ATTACHMENT0):
+            calls.append((gl.FramebufferTexture, (api.FRAMEBUFFER, attachment, name, 0)))
+        draw: list[Call] = [
+            (gl.Viewport, (*viewport,)),
             (launcher.DrawArrays, (api.TRIANGLES, 0, 3)),
         ]
+        if writes > 1:
+            draw = [(self._driver.draw_to, (writes,)), *draw, (self._driver.draw_to, (1,))]
+        calls += draw

@@ -1,5 +1,6 @@
 """One context's entry points and the few objects that all work on it shares."""
 
+import ctypes
 import functools
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +15,9 @@ _CONTEXT_PROFILE_MASK, _CORE_PROFILE = 0x9126, 0x0001
 _MAG_FILTER, _MIN_FILTER = 0x2800, 0x2801
 _ALL_BARRIERS = -1
 _UNPACK_ALIGNMENT, _PACK_ALIGNMENT = 0x0CF5, 0x0D05
+_ATTACHMENTS = (ctypes.c_uint * api.MAX_TARGETS)(
+    *range(api.COLOR_ATTACHMENT0, api.COLOR_ATTACHMENT0 + api.MAX_TARGETS)
+)
 
 
 class Driver:
@@ -67,6 +71,12 @@ class Driver:
         """Make a texture what draws write and glReadPixels reads; 0 detaches it."""
         self.gl.FramebufferTexture(api.FRAMEBUFFER, api.COLOR_ATTACHMENT0, texture_name, 0)
 
+    def draw_to(self, count: int) -> None:
+        """Have draws write the first `count` attachments, and detach the others."""
+        for attachment in _ATTACHMENTS[count:]:
+            self.gl.FramebufferTexture(api.FRAMEBUFFER, attachment, 0, 0)
+        self.gl.DrawBuffers(count, _ATTACHMENTS)
+
     def run_deferred(self) -> None:
         while self.deferred:
             self.deferred.popleft()()
@@ -88,6 +98,7 @@ class Driver:
         if after_failure:
             # A command list that stopped halfway did not reach its last barrier and error check.
             self.wait_for_image_writes()
+            self.draw_to(1)
             self.gl.take_errors()
         else:
             self.check_not_lost()

@@ -14,8 +14,6 @@ from webgl_engine.gl import api
 from webgl_engine.gl.driver import Driver
 
 TEXTURE_UNITS = 16
-# How many images, or colour attachments, one of the engine's shaders may write.
-_OUTPUTS = 1
 
 _CULL_FACE, _DITHER, _BLEND, _SCISSOR_TEST = 0x0B44, 0x0BD0, 0x0BE2, 0x0C11
 _POLYGON_SMOOTH, _COLOR_LOGIC_OP = 0x0B41, 0x0BF2
@@ -150,7 +148,7 @@ def _bindings(driver: Driver) -> Iterator[Setting]:
         yield texture._replace(select=((gl.ActiveTexture, (api.TEXTURE0 + unit,)),))
         yield integer_setting(gl, _SAMPLER_BINDING, gl.BindSampler, unit, ours=0)
     if driver.context.version_code >= 430:
-        yield from (_image_unit(gl, unit) for unit in range(_OUTPUTS))
+        yield _image_unit(gl, 0)
 
 
 def _image_unit(gl: api.Functions, unit: int) -> Setting:
@@ -168,7 +166,7 @@ def _rasterizer(driver: Driver) -> Iterator[Setting]:
             gl, _CLAMP_FRAGMENT_COLOR, gl.ClampColor, _CLAMP_FRAGMENT_COLOR, ours=_FIXED_ONLY
         )
     yield from (switch_setting(gl, name) for name in switches)
-    for output in range(_OUTPUTS):
+    for output in range(api.MAX_TARGETS):
         yield _indexed_switch(gl, _BLEND, output)
         yield _colour_mask(gl, output)
 

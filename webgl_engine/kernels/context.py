@@ -1,6 +1,6 @@
 """What operators and kernels work with: the inference handler, in terms of tensors."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any, TypeAlias
 
@@ -15,15 +15,10 @@ from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.layouts import UNPACKED, Layout
 from webgl_engine.textures.program import BY_INDEX, Access, Program
 from webgl_engine.textures.steps import iteration_budget
-from webgl_engine.textures.tape import NeedsResults
+from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS, NeedsResults
 from webgl_engine.textures.tensor import Origin, Storage, Tensor, check_size
 
 Input: TypeAlias = Tensor | tuple[Tensor, Access]
-
-# A fed value up to this size may steer a recording; a larger one is data.
-_MAX_GUARDED_ELEMENTS = 64
-# Looking at a larger weight again would mean reading the model again.
-_MAX_RECHECKED_ELEMENTS = 1024
 
 
 class Context:
@@ -46,8 +41,8 @@ class Context:
         )
         # For operators that keep something from run to run, under keys of their own.
         self.state: dict[Any, Any] = {}
-        # For each node and large weight, the view and key with which it last passed.
-        self._checked_weights: dict[tuple[str, int], Hashable] = {}
+        # Constant indices, kept so that testing them for new sizes need not read the model again.
+        self._checked_weights: dict[Storage, Array] = {}
 
     def compute(
         self,
@@ -58,12 +53,17 @@ class Context:
         **options: Any,
     ) -> Tensor:
         """Run a `Program`. An input is a tensor read by flat index, or a (tensor, `Access`)."""
-        tensors, accesses = [], {}
-        for name, item in inputs.items():
-            tensor, accesses[name] = item if isinstance(item, tuple) else (item, BY_INDEX)
-            tensors.append(tensor)
+        tensors, accesses = _split(inputs)
         program = Program(shader, accesses, dtype, tuple(shape), **options)
         return self.handler.dispatch(program, tensors)
+
+    def compute_block(
+        self, shader: str, inputs: Mapping[str, Input], dtype: DType, shape: Shape, **options: Any
+    ) -> list[Tensor]:
+        """Run a "block" program, whose four outputs are matrices packed along their rows."""
+        tensors, accesses = _split(inputs)
+        program = Program(shader, accesses, dtype, shape, Layout.packed(1), "block", **options)
+        return self.handler.dispatch_block(program, tensors)
 
     # Values on the host
 
@@ -75,6 +75,7 @@ class Context:
         """Values that `make` supplies anew for every run, such as a random seed."""
         if self.handler.tape is None:
             return self.upload(make())
+        self.handler.tape.particulars += 1
         return Storage(dtype, shape, Origin.RUN, make).tensor()
 
     def is_fixed(self, tensor: Tensor) -> bool:
@@ -89,9 +90,11 @@ class Context:
         storage, tape = tensor.storage, self.handler.tape
         if storage.load is None:
             return self.download(tensor)
+        too_large = prod(storage.shape) > MAX_STEERING_ELEMENTS
+        if tape is not None:
+            tape.particulars += too_large
         if tape is None or storage.origin is not Origin.RUN:
             return tensor.desc.view_of(storage.array())
-        too_large = prod(storage.shape) > _MAX_GUARDED_ELEMENTS
         if storage not in tape.fed or too_large or storage.dtype == object:
             raise NeedsResults
         array = tape.fed[storage].array()
@@ -112,22 +115,21 @@ class Context:
         if self.handler.tape is not None:
             raise NeedsResults
 
-    def check(self, tensor: Tensor, test: Callable[[Array], None], key: Hashable = None) -> None:
-        """Have `test` see the values in every run, if they are on the host. It raises to refuse.
-
-        A large weight that has passed is tested again only for another `key`, such as other bounds.
-        """
+    def check(self, tensor: Tensor, test: Callable[[Array], None]) -> None:
+        """Have `test` see the values in every run, if they are on the host. It raises to refuse."""
         storage, tape = tensor.storage, self.handler.tape
         if storage.load is None:
             return
+        if tape is not None:
+            tape.particulars += 1
         if tape is not None and storage.origin is Origin.RUN:
             tape.checks.append((storage, tensor.desc, test))
-            return
-        reader = self.handler.label, storage.id
-        if self._checked_weights.get(reader) != (tensor.desc, key):
+        elif storage.origin is Origin.MODEL:
+            if storage not in self._checked_weights:
+                self._checked_weights[storage] = storage.array().copy()
+            test(tensor.desc.view_of(self._checked_weights[storage]))
+        else:
             test(tensor.desc.view_of(storage.array()))
-            if storage.origin is Origin.MODEL and prod(storage.shape) > _MAX_RECHECKED_ELEMENTS:
-                self._checked_weights[reader] = tensor.desc, key
 
     # Views and layouts
 
@@ -198,6 +200,14 @@ class Context:
     def halves(self, dtype: DType) -> bool:
         """Whether the tuned kernels keep weights and results of this type in half floats."""
         return dtype == FLOAT16 or (self.half and dtype == FLOAT32)
+
+
+def _split(inputs: Mapping[str, Input]) -> tuple[list[Tensor], dict[str, Access]]:
+    tensors, accesses = [], {}
+    for name, item in inputs.items():
+        tensor, accesses[name] = item if isinstance(item, tuple) else (item, BY_INDEX)
+        tensors.append(tensor)
+    return tensors, accesses
 
 
 def _order_with_last(rank: int, axis: int) -> list[int]:

@@ -5,14 +5,16 @@ from typing import Any
 
 from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import Epilogue, apply, cast
-from webgl_engine.kernels.tilings import PLAIN, Problem, Tiling
+from webgl_engine.kernels.tilings import BLOCKS, Problem, Tiling
 from webgl_engine.kernels.tuning import chooser_of
-from webgl_engine.tensors.dtypes import FLOAT32, FLOATS, DType, Shape, kind_of
+from webgl_engine.tensors.dtypes import FLOAT32, FLOATS, INT32, UINT32, DType, Shape, kind_of
 from webgl_engine.textures.layouts import Layout, quads
-from webgl_engine.textures.program import Glsl, Uniform
+from webgl_engine.textures.program import Access, Glsl, Uniform
 from webgl_engine.textures.tensor import Tensor
 
 SUM_TYPES = {"float": Glsl("vec4"), "int": Glsl("ivec4"), "uint": Glsl("uvec4")}
+_WIDE = {"float": FLOAT32, "int": INT32, "uint": UINT32}
+_BY_QUADS = Access(groups=(1, 1), quads=True)
 
 # Up to here a float32 holds a place along the sum exactly, which the convolution relies on.
 _MAX_DEPTH = 1 << 21
@@ -53,37 +55,44 @@ def multiply(
     `grouped` along that axis.
     """
     fused = epilogue.fuse(ctx, dtype, shape, axis)
-    result_type = fused.expression.dtype
+    result_type, sums = fused.expression.dtype, SUM_TYPES[kind_of(dtype)]
+    flops = 32 * problem.batches * problem.rows * problem.quads * problem.depth
 
     def launch(tiling: Tiling) -> Tensor:
         across, down = tiling.tiles(problem)
+        sizes = {
+            "rows": problem.rows,
+            "quads": problem.quads,
+            "depth_quads": problem.depth,
+            "output_quads": quads(shape[axis]),
+            "batch_rows": 0 if grouped else problem.rows,
+            "batch_quads": problem.quads if grouped else 0,
+            "tiles_across": across,
+            "tiles_down": down,
+        }
+        summing: dict[str, Any] = {
+            "constants": {**(constants or {}), "tiling": tiling, "V": sums},
+            "uniforms": {**(uniforms or {}), **sizes},
+            "iterations": problem.depth,
+            "flops": flops,
+        }
+        name, operands, options = shader, inputs, summing
+        if tiling == BLOCKS:
+            blocks_shape = (problem.batches * down, 4 * problem.quads)
+            blocks = ctx.compute_block(
+                shader, inputs, _WIDE[kind_of(dtype)], blocks_shape, **summing
+            )
+            operands = {f"sums{row}": (block, _BY_QUADS) for row, block in enumerate(blocks)}
+            name, options = "product/join_blocks", {"constants": {"V": sums}, "uniforms": sizes}
         return ctx.compute(
-            shader,
-            {**inputs, **fused.inputs},
+            name,
+            {**operands, **fused.inputs},
             result_type,
             shape,
             layout=Layout.packed(axis, half=ctx.halves(result_type)),
-            entry="quad" if tiling == PLAIN else "work_group",
-            constants={
-                **(constants or {}),
-                "tiling": tiling,
-                "V": SUM_TYPES[kind_of(dtype)],
-                "epilogue": fused.expression,
-            },
-            uniforms={
-                **(uniforms or {}),
-                "rows": problem.rows,
-                "quads": problem.quads,
-                "depth_quads": problem.depth,
-                "output_quads": quads(shape[axis]),
-                "batch_rows": 0 if grouped else problem.rows,
-                "batch_quads": problem.quads if grouped else 0,
-                "tiles_across": across,
-                "tiles_down": down,
-            },
-            work_groups=0 if tiling == PLAIN else problem.batches * across * down,
-            iterations=problem.depth,
-            flops=32 * problem.batches * problem.rows * problem.quads * problem.depth,
+            entry="work_group" if tiling.threads > 1 else "quad",
+            work_groups=problem.batches * across * down if tiling.threads > 1 else 0,
+            **options | {"constants": options["constants"] | {"epilogue": fused.expression}},
         )
 
     return fused.rest.apply(ctx, launch(chooser_of(ctx).choose(problem, launch)))

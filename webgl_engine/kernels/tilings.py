@@ -34,7 +34,9 @@ class Tiling(NamedTuple):
 
     @property
     def method(self) -> Glsl:
-        return Glsl("staged" if self.step else "direct" if self.threads > 1 else "plain")
+        if self.threads == 1:
+            return Glsl("blocks" if self.rows > 1 else "plain")
+        return Glsl("staged" if self.step else "direct")
 
     @property
     def threads(self) -> int:
@@ -65,7 +67,9 @@ class Tiling(NamedTuple):
 
 _LAUNCH_CYCLES = 12_000
 
+# For fragment shaders, which have no work groups.
 PLAIN = Tiling(1, 1, 1, 1, 1)
+BLOCKS = Tiling(1, 1, 1, 4, 1)
 
 # Each fits the 32 KB of shared memory that every driver has.
 GPU_TILINGS = (
@@ -95,6 +99,11 @@ GPU_TILINGS = (
 
 # A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.
 SOFTWARE_TILINGS = (Tiling(1, 8, 1, 8, 4), Tiling(8, 1, 1, 1, 1), Tiling(1, 8, 1, 4, 1))
+
+
+def for_fragments(problem: Problem) -> Tiling:
+    """Blocks fetch 2 texels for every 5 of the plain form, but take a second pass."""
+    return BLOCKS if problem.rows >= 4 and problem.depth >= 4 and 0 not in problem else PLAIN
 
 
 def gpu_cost(tiling: Tiling, problem: Problem, processors: int) -> float:

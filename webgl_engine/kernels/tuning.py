@@ -14,7 +14,7 @@ import platformdirs
 from webgl_engine.gl.hardware import driver_identity, processor_count
 from webgl_engine.kernels import tilings
 from webgl_engine.kernels.context import Context
-from webgl_engine.kernels.tilings import PLAIN, Problem, Tiling
+from webgl_engine.kernels.tilings import Problem, Tiling
 from webgl_engine.textures.plan import Plan, Timing
 from webgl_engine.textures.steps import Step
 
@@ -45,24 +45,24 @@ class Chooser:
         self._ctx = ctx
         self._driver = driver_identity(ctx.handler.gpu)
         self._processors = processor_count(ctx.handler.gpu)
-        self.candidates: tuple[Tiling, ...] = (PLAIN,)
-        if ctx.capabilities.stage == "compute":
-            known = tilings.GPU_TILINGS if ctx.uses_work_groups else tilings.SOFTWARE_TILINGS
-            room = ctx.capabilities.shared_memory_bytes
-            self.candidates = tuple(t for t in known if 16 * t.shared_quads <= room)
+        self.candidates = tilings.GPU_TILINGS if ctx.uses_work_groups else tilings.SOFTWARE_TILINGS
         self._winners = self._load()
         self._in_use: dict[tuple[str, int], list[Tiling]] = {}
         self._timed: set[Problem] | None = None
 
     def choose(self, problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
-        if len(self.candidates) == 1 or 0 in problem:
+        if self._ctx.capabilities.stage == "fragment":
+            return tilings.for_fragments(problem)
+        if 0 in problem:
             return self.candidates[0]
         if self._timed is not None and problem not in self._timed and self._ctx.handler.tape:
             self._winners[problem] = self._fastest(problem, launch)
             self._timed.add(problem)
         if problem in self._winners:
             return self._winners[problem]
-        ranking = tilings.rank(self.candidates, problem, self._processors)
+        # Few tilings tell nearby row counts apart, so those share one ranking.
+        rows = problem.rows if problem.rows < 16 else -(-problem.rows // 16) * 16
+        ranking = tilings.rank(self.candidates, problem._replace(rows=rows), self._processors)
         in_use = self._in_use.setdefault((self._ctx.handler.label, problem.taps), [])
         for cost, tiling in ranking:
             if cost > _TOLERATED_SLOWDOWN * ranking[0][0]:
@@ -105,9 +105,9 @@ class Chooser:
             stored = json.loads(cache_path(self._driver).read_text("utf-8"))
             if (stored["format"], stored["driver"]) != (CACHE_FORMAT, self._driver):
                 return {}
-            known = {tiling: tiling for tiling in self.candidates}
+            known: dict[object, Tiling] = {tiling: tiling for tiling in self.candidates}
             pairs = [(Problem(*problem), tuple(tiling)) for problem, tiling in stored["winners"]]
-            return {problem: known[tiling] for problem, tiling in pairs if tiling in known}  # type: ignore[index]
+            return {problem: known[tiling] for problem, tiling in pairs if tiling in known}
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -137,11 +137,11 @@ def time_step(ctx: Context, step: Step, seconds: float) -> float:
     """The median time of a recorded step, run on scratch textures for about `seconds`."""
     handler = ctx.handler
     unfilled = [slot for slot in dict.fromkeys(step.reads) if slot.id is None]
-    slots = [slot.blank().allocate(handler.owner) for slot in (*unfilled, step.write)]
+    slots = [slot.blank().allocate(handler.owner) for slot in (*unfilled, *step.writes)]
     timings: list[Timing] = []
     deadline, repeats = time.perf_counter() + seconds, 2
     while not timings or time.perf_counter() < deadline:
-        plan = Plan(handler.gpu.driver, [step] * repeats, unfilled, [step.write])
+        plan = Plan(handler.gpu.driver, [step] * repeats, unfilled, step.writes)
         plan.run(handler.pool, slots, timings)
         repeats = min(max(int(seconds / max(timings[-1].seconds, 1e-6)), 1), _MAX_REPEATS)
     return statistics.median_low(timing.seconds for timing in timings)

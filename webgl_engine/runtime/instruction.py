@@ -1,7 +1,7 @@
 """A node, bound to its operator and its constants."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ from webgl_engine.graph.reference import reference_function
 from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.ops.registry import Operator, Value
+from webgl_engine.runtime.precedents import Precedent, node_kind, operands_kind
 from webgl_engine.runtime.values import from_host, map_tensors, unwrap
 from webgl_engine.textures.tensor import Origin, Tensor
 
@@ -64,6 +65,8 @@ class Instruction:
         self.reads = [name for _, name in self._variables]
         # The values that nothing reads after this node; the runner fills it in.
         self.last_reads: list[str] = []
+        # Shared with the graph's other nodes of the same kind, if it has any.
+        self.kind: object = None
         supplied = {"node": node, "opset": node.opset, "output_count": len(node.outputs)}
         wanted = operator.supplied if operator else ()
         self._keywords = node.attributes | {k: v for k, v in supplied.items() if k in wanted}
@@ -73,7 +76,7 @@ class Instruction:
         for index, name in self._variables:
             arguments[index] = values[name]
         try:
-            results = self._on_host(arguments) or self._on_device(arguments)
+            results = self._on_host(arguments) or self._by_precedent(arguments)
         except EngineError as error:
             if str(error).startswith(self._label):
                 raise
@@ -85,11 +88,15 @@ class Instruction:
             raise InvalidArgumentError(
                 f"{self._label} cannot take inputs of shapes {shapes}: {error}"
             ) from error
-        if any(self.node.outputs[len(results) :]):
+        outputs = self.node.outputs
+        if len(results) < len(outputs) and any(outputs[len(results) :]):
             raise UnsupportedError(f"{self._label} has only {len(results)} outputs here")
-        values.update(zip(self.node.outputs, results, strict=False))
+        values.update(zip(outputs, results, strict=False))
         for name in self.last_reads:
             values.pop(name, None)
+
+    def describe(self) -> Hashable:
+        return self if self.node.subgraphs() else node_kind(self.node, self._arguments)
 
     @functools.cached_property
     def _host_function(self) -> HostFunction | None:
@@ -117,6 +124,20 @@ class Instruction:
                 raise
             return None
         return [self._ctx.constant(result) for result in results] if results else None
+
+    def _by_precedent(self, arguments: list[Any]) -> list[Value]:
+        tape = self._ctx.handler.tape
+        if tape is None or self.kind is None:
+            return self._on_device(arguments)
+        key = self.kind, operands_kind([arguments[index] for index, _ in self._variables])
+        precedent: Precedent | None = tape.precedents.get(key)
+        if precedent and (results := precedent.follow(arguments, tape.steps, self._label)):
+            return results
+        first_step, particulars = len(tape.steps), tape.particulars
+        results = self._on_device(arguments)
+        if key[1] is not None and tape.particulars == particulars:
+            tape.precedents[key] = Precedent.of(arguments, tape.steps[first_step:], results)
+        return results
 
     def _on_device(self, arguments: list[Any]) -> list[Value]:
         node, count = self.node, len(self.node.inputs)

@@ -70,6 +70,14 @@ class GraphRunner:
         self._instructions = [self._bind(node, shared) for node in graph.nodes]
         self._recordings: dict[int, Recordings] = {}
 
+        alike: dict[Hashable, list[Instruction]] = {}
+        for instruction in self._instructions:
+            alike.setdefault(instruction.describe(), []).append(instruction)
+        for group in alike.values():
+            kind = object() if len(group) > 1 else None
+            for instruction in group:
+                instruction.kind = kind
+
         needed = set(graph.outputs)
         for instruction in reversed(self._instructions):
             touched = {*instruction.reads, *instruction.node.outputs}

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from webgl_engine.errors import ClosedError, InvalidArgumentError
+from webgl_engine.gl.api import MAX_TARGETS
 from webgl_engine.gl.device import Device, default_device, gpu_of, service_of
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape
@@ -66,8 +67,15 @@ class Dispatcher:
         if 0 in program.shape:
             return Storage.holding(np.empty(program.shape, program.dtype), Origin.SHAPES).tensor()
         slot = self._new_slot(program.dtype, program.shape, program.layout)
-        self._write(program, inputs, slot)
+        self._write(program, inputs, [slot])
         return Storage(program.dtype, program.shape, slot=slot).tensor()
+
+    def dispatch_block(self, program: Program, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The same for a "block" program, whose outputs cannot be empty."""
+        first = self._new_slot(program.dtype, program.shape, program.layout)
+        slots = [first.blank() for _ in range(MAX_TARGETS)]
+        self._write(program, inputs, slots)
+        return [Storage(program.dtype, program.shape, slot=slot).tensor() for slot in slots]
 
     def slot_in(self, tensor: Tensor, layout: Layout) -> Slot:
         """The slot that holds exactly this view of the values in this layout."""
@@ -84,7 +92,7 @@ class Dispatcher:
             slot.fill(desc.view_of(storage.array()))
         else:
             program, source = conversion(tensor, layout)
-            self._write(program, [source], slot)
+            self._write(program, [source], [slot])
         return self._keep_twin(storage, desc, layout, slot)
 
     def home(self, storage: Storage) -> Slot:
@@ -151,17 +159,18 @@ class Dispatcher:
             return Operand(view, None, tuple(words.tolist()))
         return Operand(view, self.home(storage))
 
-    def _write(self, program: Program, inputs: Sequence[Tensor], slot: Slot) -> None:
+    def _write(self, program: Program, inputs: Sequence[Tensor], slots: list[Slot]) -> None:
         operands = list(map(self._operand, inputs, program.inputs.values()))
-        step = build_step(self.gpu, program, operands, slot, self.label)
+        step = build_step(self.gpu, program, operands, slots, self.label)
         if self.tape is not None:
             self.tape.steps.append(step)
             return
-        if slot in step.reads:
-            raise InvalidArgumentError("a program cannot write a texture that it reads")
-        if slot.id is None:
-            slot.allocate(self.owner)
-        Plan(self.gpu.driver, [step], [], [slot]).run(self.pool, [slot], self.timings)
+        for slot in slots:
+            if slot in step.reads:
+                raise InvalidArgumentError("a program cannot write a texture that it reads")
+            if slot.id is None:
+                slot.allocate(self.owner)
+        Plan(self.gpu.driver, [step], [], slots).run(self.pool, slots, self.timings)
 
     def _new_slot(self, dtype: DType, shape: Shape, layout: Layout) -> Slot:
         layout = layout.for_rank(len(shape))

@@ -132,7 +132,7 @@ class InferenceHandler(Dispatcher):
             raise InvalidArgumentError("a program cannot write through a view")
         if output.tensor.size:
             slot.layout = output.layout
-            self._write(program, inputs, slot)
+            self._write(program, inputs, [slot])
             # Every other copy is now out of date.
             storage.load, storage.slot = None, slot
             storage.twins.clear()

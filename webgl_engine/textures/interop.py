@@ -147,7 +147,7 @@ class Interop:
                 raise LimitError(f"{picture.size} to {(width, height)} is too large a resize")
             uniforms |= {f"size{index}": picture.size, f"box{index}": framing.box(picture.size)}
         program.uniforms = uniforms
-        step = build_step(self._gpu, program, [], output, "from_texture")
+        step = build_step(self._gpu, program, [], [output], "from_texture")
         samplers = [f"source{index}" for index in range(len(pictures))]
         self._foreign.assign_units(step.launches[0].program, samplers)
         return self._commands(step, len(pictures)), _Held.by(output)
@@ -159,7 +159,7 @@ class Interop:
         program = Program("interop/join", inputs, FLOAT32, output.shape, _IMAGES, "quad")
         program.uniforms = {"part_rows": count * height * width}
         operands = [Operand(TensorDesc(FLOAT32, p.shape), Slot(self._manager, *p)) for p in parts]
-        step = build_step(self._gpu, program, operands, output, "from_texture")
+        step = build_step(self._gpu, program, operands, [output], "from_texture")
         return self._commands(step, len(parts)), _Held.by(output)
 
     def _prepare_writer(
@@ -178,7 +178,7 @@ class Interop:
         # Compute shaders are much faster on large GPUs, but only draws can write every format.
         gpu = self._gpu if picture.takes_image_stores else self._gpu.in_fragment_stage()
         operand = Operand(view, Slot(self._manager, *held))
-        return self._commands(build_step(gpu, program, [operand], output, "to_texture"), 1)
+        return self._commands(build_step(gpu, program, [operand], [output], "to_texture"), 1)
 
     def _commands(self, step: Step, reads: int) -> CommandList:
         commands = [Command(launch, range(reads), [reads]) for launch in step.launches]

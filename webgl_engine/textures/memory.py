@@ -9,9 +9,9 @@ Value = TypeVar("Value", bound=Hashable)
 
 
 def plan_memory(
-    steps: Sequence[tuple[Sequence[Value], Value]], needs: Mapping[Value, TextureSpec]
+    steps: Sequence[tuple[Sequence[Value], Sequence[Value]]], needs: Mapping[Value, TextureSpec]
 ) -> tuple[list[TextureSpec], dict[Value, int]]:
-    """Place the values in `needs`, given each step's (reads, write).
+    """Place the values in `needs`, given each step's (reads, writes).
 
     Returns the textures to provide and each value's index among them. A texture is free again
     once its value's last reader has run.
@@ -20,8 +20,10 @@ def plan_memory(
     textures: list[TextureSpec] = []
     places: dict[Value, int] = {}
     free: dict[TextureSpec, list[int]] = {}
-    for index, (reads, write) in enumerate(steps):
-        if need := needs.get(write):
+    for index, (reads, writes) in enumerate(steps):
+        for write in writes:
+            if not (need := needs.get(write)):
+                continue
             if best := _closest(free, need):
                 place = free[best].pop()
                 if not free[best]:

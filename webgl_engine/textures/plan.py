@@ -33,22 +33,24 @@ class Plan:
     ) -> None:
         needed, self._steps = set(outputs), []
         for step in reversed(steps):
-            if step.write in needed:
+            if not needed.isdisjoint(step.writes):
                 needed.update(step.reads)
                 self._steps.append(step)
         self._steps.reverse()
         self.inputs = [slot for slot in inputs if slot in needed]
 
         positions = {slot: index for index, slot in enumerate([*self.inputs, *outputs])}
-        temporaries = {s.write: s.write.spec for s in self._steps if s.write not in positions}
+        temporaries = {w: w.spec for s in self._steps for w in s.writes if w not in positions}
         self._fixed = [slot for slot in needed if slot not in positions and slot not in temporaries]
         self._fixed_names = [slot.texture.name for slot in self._fixed]
         positions |= {slot: index for index, slot in enumerate(self._fixed, len(positions))}
-        self._borrowed, places = plan_memory([(s.reads, s.write) for s in self._steps], temporaries)
+        self._borrowed, places = plan_memory(
+            [(s.reads, s.writes) for s in self._steps], temporaries
+        )
         positions |= {slot: len(positions) + place for slot, place in places.items()}
 
         commands = [
-            Command(launch, [positions[slot] for slot in step.reads], [positions[step.write]])
+            Command(launch, [positions[s] for s in step.reads], [positions[s] for s in step.writes])
             for step in self._steps
             for launch in step.launches
         ]
@@ -77,7 +79,7 @@ class Plan:
         remaining, timings = iter(launch_seconds), []
         for step in self._steps:
             seconds = sum(next(remaining) for _ in step.launches)
-            specs = [slot.spec for slot in {*step.reads, step.write}]
+            specs = [slot.spec for slot in {*step.reads, *step.writes}]
             byte_count = sum(spec.texels * spec.format.texel_bytes for spec in specs)
             timings.append(Timing(step.label, step.shader, seconds, step.flops, byte_count))
         return timings

@@ -8,7 +8,7 @@ from webgl_engine.tensors.dtypes import DType, Shape
 from webgl_engine.textures.layouts import UNPACKED, Layout
 
 Uniform: TypeAlias = int | float | tuple[int, ...] | tuple[float, ...]
-Entry: TypeAlias = Literal["index", "coordinates", "quad", "work_group"]
+Entry: TypeAlias = Literal["index", "coordinates", "quad", "block", "work_group"]
 
 
 class Glsl(str):
@@ -56,6 +56,8 @@ class Program:
     - "coordinates": `T compute(int at[RANK])`, with `output_shape[RANK]`. Scalars have RANK 1.
     - "quad": `T4 compute(int row, int quad)`, a texel of an output packed along an axis. `row` is
       the row-major index over the other axes. An unpacked output is one row.
+    - "block": `void compute(int row, int quad, out T4 values[4])`, the same texel of four such
+      outputs. It is for the engine's own kernels, on the fragment stage.
     - "work_group": `void compute(int group)` and its own `local_size`, for the compute stage only.
       It runs for `work_groups` groups and calls `store(int texel, T4 values)`.
 

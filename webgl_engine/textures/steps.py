@@ -42,7 +42,7 @@ class Step(NamedTuple):
 
     launches: list[Launch]
     reads: list[Slot]
-    write: Slot
+    writes: list[Slot]
     label: str
     shader: str
     flops: int
@@ -60,8 +60,9 @@ def _encoding(slot: Slot) -> Encoding:
 
 
 def build_step(
-    gpu: Gpu, program: Program, operands: Sequence[Operand], output: Slot, label: str
+    gpu: Gpu, program: Program, operands: Sequence[Operand], writes: list[Slot], label: str
 ) -> Step:
+    output = writes[0]
     capabilities, layout, entry = gpu.capabilities, output.layout, program.entry
     compute, encoding = capabilities.stage == "compute", _encoding(output)
     values_per_invocation = encoding.lanes if entry in ("index", "coordinates") else 1
@@ -125,7 +126,7 @@ def build_step(
             Launch(compiled, packed, (0, first, min(width, texels), count))
             for first, count in _split(-(-texels // width), pieces, capabilities.max_texture_size)
         ]
-    return Step(launches, reads, output, label, program.shader, program.flops)
+    return Step(launches, reads, writes, label, program.shader, program.flops)
 
 
 def _launch_count(gpu: Gpu, flops: int) -> int:
@@ -147,7 +148,9 @@ def _check(
         )
     if program.entry == "work_group" and capabilities.stage != "compute":
         raise UnsupportedError("work groups need the compute stage")
-    if program.entry in ("quad", "work_group") and (
+    if program.entry == "block" and capabilities.stage != "fragment":
+        raise UnsupportedError("blocks need the fragment stage")
+    if program.entry in ("quad", "block", "work_group") and (
         output.lanes != 4 or program.layout.packing == "2x2"
     ):
         raise InvalidArgumentError(

@@ -1,13 +1,17 @@
 """What the handler notes down while a run is being recorded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array
 from webgl_engine.textures.slots import Slot
 from webgl_engine.textures.steps import Step
 from webgl_engine.textures.tensor import Storage
+
+# A value up to this size may steer a recording; a larger one is data.
+MAX_STEERING_ELEMENTS = 64
 
 
 class NeedsResults(Exception):
@@ -30,3 +34,7 @@ class Tape:
     guards: dict[Storage, bytes] = field(default_factory=dict)
     # Tests of fed values, such as indices, to repeat in every run.
     checks: list[tuple[Storage, TensorDesc, Callable[[Array], None]]] = field(default_factory=list)
+    # What earlier nodes recorded, for the runtime to copy for later nodes of the same kind.
+    precedents: dict[Hashable, Any] = field(default_factory=dict)
+    # Counts the times that an operator went by more than its inputs' shapes and steering values.
+    particulars: int = 0
