@@ -18,7 +18,14 @@ V sample_at(int batch, {{ pair }} at, int channel) {
 
 {{ pair }} corner(int box, int first) {
     {{ pair }} scaled = {{ pair }}(get_rois(box, first), get_rois(box, first + 1)) * spatial_scale;
-    return {{ pair }}(fenced(scaled.x), fenced(scaled.y)) - {{ 0.5 if half_pixel else 0.0 }};
+    const float shift = {{ 0.5 if half_pixel else 0.0 }};
+    return {{ pair }}(fenced(fenced(scaled.x) - shift), fenced(fenced(scaled.y) - shift));
+}
+
+// Samples often lie just on the edge past which they count as 0, so every rounding here is ONNX's.
+{{ real }} position({{ real }} start, {{ real }} bin_size, int bin, int number, {{ real }} count) {
+    {{ real }} bin_start = fenced(start + fenced({{ real }}(bin) * bin_size));
+    return bin_start + divide(({{ real }}(number) + 0.5) * bin_size, count);
 }
 
 V value_at(int row, int channel) {
@@ -37,8 +44,9 @@ V value_at(int row, int channel) {
     int across = int(counts.x), total = int(counts.x * counts.y);
     V result = V(0);
     for (int i = 0; i < total; i++) {
-        {{ pair }} within = ({{ pair }}(i % across, i / across) + 0.5) / counts;
-        V value = sample_at(batch, start + ({{ pair }}(bin) + within) * bin_size, channel);
+        {{ real }} along_x = position(start.x, bin_size.x, bin.x, i % across, counts.x);
+        {{ real }} along_y = position(start.y, bin_size.y, bin.y, i / across, counts.y);
+        V value = sample_at(batch, {{ pair }}(along_x, along_y), channel);
         result = {{ "result + value" if mode == "avg" else "i == 0 ? value : maximum(result, value)" }};
     }
     return result{{ " / float(max(total, 1))" if mode == "avg" else "" }};

@@ -77,3 +77,12 @@ def test_computed_index_out_of_range_reads_zero_and_writes_nothing(device, op_ty
     else:
         expected = np.float32([x[0], WEIGHTS[INDEXED[op_type].split()[-1]][0], x[2]])
     check(device, nodes, runs, WEIGHTS, reference=lambda *_: [expected])
+
+
+def test_weights_as_indices_are_checked_against_each_table(compute_device):
+    feed = {"table": normal(9)}
+    model = make_model(node("Gather", "table ids"), feed, {"ids": np.arange(2000) % 9})
+    with we.InferenceSession(model, device=compute_device) as session:
+        session.run(None, feed)
+        with pytest.raises(we.EngineError, match="out of the range"):
+            session.run(None, {"table": normal(5)})

@@ -67,6 +67,13 @@ def test_roi_align_in_float64(device):
     check(device, align, feeds, reference=run_reference, rtol=1e-12, atol=1e-12)
 
 
+def test_roi_align_with_samples_on_the_edge_of_the_image(device):
+    """Whole corners put samples at exactly -1 and at the size, where an ulp drops them."""
+    corners = np.random.default_rng(0).integers(0, 40, (60, 4)) * [-1, -1, 1, 1]
+    feeds = {"x": normal(1, 2, 9, 7), "boxes": corners.astype(np.float32), "i": np.zeros(60, int)}
+    check(device, node("RoiAlign", "x boxes i", output_height=3), feeds)
+
+
 def test_max_roi_pool(device):
     boxes = np.concatenate([BATCHES[:, None], BOXES], axis=1, dtype=np.float32)
     pool = node("MaxRoiPool", "x boxes", pooled_shape=[3, 7], spatial_scale=0.5)
