@@ -76,10 +76,13 @@ def test_it_moves_compiles_and_grows_nothing(ctx, mode, output, frames, caplog):
             after, blocks_after, resident_after = run(frames)
         finally:
             gc.enable()
+        tensor, start = we.Tensor.from_texture(frame, device=device), device.stats().dispatches
+        session.run_tensors(None, {"x": tensor})
+        in_network = device.stats().dispatches - start
+        assert we.InferenceHandler(device).is_cached(tensor, we.Layout.packed(1))
     assert "reusing" in caplog.text
     assert "created" not in caplog.text
-    # One dispatch in, two convolutions, at most one to unpack, and one out.
-    assert 4 <= (after.dispatches - before.dispatches) / (frames + 3) <= 5
+    assert after.dispatches - before.dispatches == (frames + 3) * (1 + in_network + 1)
     assert after == dataclasses.replace(before, dispatches=after.dispatches)
     assert blocks_after - blocks_before < 2000
     assert resident_after - resident_before < 8 << 20
