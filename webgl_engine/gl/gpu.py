@@ -89,16 +89,18 @@ class Gpu:
         pool.close()
         probe = Probe(driver, pool, self.programs)
         encoded = float_readback is False or not probe.renders_floats(compute=False, encoded=False)
+        version = driver.context.version_code
+        has_compute = version >= 430 and driver.supports(440, "GL_ARB_multi_bind")
         compute = (
             stage != "fragment"
-            and driver.context.version_code >= 430
-            and driver.supports(440, "GL_ARB_multi_bind")
+            and has_compute
             and probe.renders_floats(compute=True, encoded=encoded)
         )
         if stage == "compute" and not compute:
-            raise DeviceError(f"{renderer} has no working compute shaders (OpenGL 4.3)")
+            reason = probe.failure if has_compute else "they need OpenGL 4.3"
+            raise DeviceError(f"{renderer} has no working compute shaders: {reason}")
         if not compute and not probe.renders_floats(compute=False, encoded=encoded):
-            raise DeviceError(f"{renderer} cannot render to float textures")
+            raise DeviceError(f"{renderer} cannot render to float textures: {probe.failure}")
         shared_bytes = driver.gl.integer(_MAX_COMPUTE_SHARED_MEMORY_SIZE) if compute else 0
         return Capabilities(
             stage="compute" if compute else "fragment",

@@ -12,6 +12,7 @@ from webgl_engine.errors import DeviceError, InvalidArgumentError
 from webgl_engine.gl import api
 from webgl_engine.gl.binding import Binding, current_binding, switch
 from webgl_engine.gl.state import (
+    PRIMITIVE_RESTART,
     SavedState,
     Setting,
     framebuffer_settings,
@@ -20,7 +21,7 @@ from webgl_engine.gl.state import (
 )
 
 _RENDERER, _VERSION, _MAX_DRAW_BUFFERS = 0x1F01, 0x1F02, 0x8824
-_CUBE_MAP_SEAMLESS, _PRIMITIVE_RESTART, _PRIMITIVE_RESTART_INDEX = 0x884F, 0x8F9D, 0x8F9E
+_CUBE_MAP_SEAMLESS, _PRIMITIVE_RESTART_INDEX = 0x884F, 0x8F9E
 _BLEND_FACTORS = (0x80C9, 0x80C8, 0x80CB, 0x80CA)  # In the order of glBlendFuncSeparate.
 
 
@@ -89,7 +90,7 @@ def without_collection(context: moderngl.Context) -> moderngl.Context:
 def _settings_that_moderngl_changes(gl: api.Functions, version: str) -> Iterator[Setting]:
     yield from framebuffer_settings(gl)
     yield switch_setting(gl, _CUBE_MAP_SEAMLESS, None)
-    yield switch_setting(gl, _PRIMITIVE_RESTART, None)
+    yield switch_setting(gl, PRIMITIVE_RESTART, None)
     yield integer_setting(gl, _PRIMITIVE_RESTART_INDEX, gl.PrimitiveRestartIndex)
     if version < "4":
         yield Setting(

@@ -24,13 +24,17 @@ class Probe:
 
     def __init__(self, driver: Driver, pool: Pool, programs: ProgramCache) -> None:
         self._driver, self._pool, self._programs = driver, pool, programs
+        self.failure = ""
 
     def renders_floats(self, *, compute: bool, encoded: bool) -> bool:
+        """If not, `failure` says what went wrong."""
         try:
-            texel = self._run(0, compute, encoded)
-        except DeviceError:
+            values = self._run(0, compute, encoded)[:3]
+        except DeviceError as error:
+            self.failure = str(error)
             return False
-        return bool((texel[:3] == _TEST_VALUES).all())
+        self.failure = f"it returned {values} for {_TEST_VALUES}"
+        return bool((values == _TEST_VALUES).all())
 
     def loop_limit(self, *, compute: bool, encoded: bool) -> int | None:
         """How many loop iterations one invocation may make, if the driver cuts loops short."""

@@ -18,6 +18,7 @@ TEXTURE_UNITS = 16
 _CULL_FACE, _DITHER, _BLEND, _SCISSOR_TEST = 0x0B44, 0x0BD0, 0x0BE2, 0x0C11
 _POLYGON_SMOOTH, _COLOR_LOGIC_OP = 0x0B41, 0x0BF2
 _RASTERIZER_DISCARD, _FRAMEBUFFER_SRGB = 0x8C89, 0x8DB9
+PRIMITIVE_RESTART = 0x8F9D
 _CLIP_DISTANCES = range(0x3000, 0x3008)
 _VIEWPORT, _COLOR_WRITEMASK, _POLYGON_MODE = 0x0BA2, 0x0C23, 0x0B40
 _FRONT, _BACK, _FRONT_AND_BACK, _FILL = 0x0404, 0x0405, 0x0408, 0x1B02
@@ -159,7 +160,8 @@ def _image_unit(gl: api.Functions, unit: int) -> Setting:
 def _rasterizer(driver: Driver) -> Iterator[Setting]:
     gl = driver.gl
     switches = [_CULL_FACE, _DITHER, _POLYGON_SMOOTH, _COLOR_LOGIC_OP, *_CLIP_DISTANCES]
-    switches += [_RASTERIZER_DISCARD, _FRAMEBUFFER_SRGB]
+    # NVIDIA restarts primitives even in a draw without indices.
+    switches += [_RASTERIZER_DISCARD, _FRAMEBUFFER_SRGB, PRIMITIVE_RESTART]
     if driver.is_compatibility_profile:
         switches += [_ALPHA_TEST, _POLYGON_STIPPLE]
         yield integer_setting(
