@@ -2,9 +2,10 @@
 
 {% macro function(expression) %}
 // The same value, out of the optimiser's sight: it cannot know that the uniform is not negative.
-float opaque(float value) { return intBitsToFloat(floatBitsToInt(value) + (first_work_group >> 31)); }
+// NVIDIA's driver 580 has miscompiled a tiled kernel that added here; test_products.py has the case.
+float opaque(float value) { return intBitsToFloat(floatBitsToInt(value) ^ (first_work_group >> 31)); }
   {% if "double" in (expression.parameter_types + expression.statements) | join %}
-double opaque(double value) { return packDouble2x32(unpackDouble2x32(value) + uint(first_work_group >> 31)); }
+double opaque(double value) { return packDouble2x32(unpackDouble2x32(value) ^ uint(first_work_group >> 31)); }
   {% endif %}
 {{ expression.result_type }} chain(
   {%- for type in expression.parameter_types %}{{ type }} value{{ loop.index0 }}{{ "" if loop.last else ", " }}{% endfor -%}

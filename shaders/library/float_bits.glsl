@@ -41,7 +41,7 @@ double with_minus(bool minus, double x) {
 }
 
 // `result`, unless x is NaN.
-float keep_nan(float x, float result) { return is_nan(x) ? x : result; }
+float keep_nan(float x, float result) { return mix(result, x, is_nan(x)); }
 double keep_nan(double x, double result) { return is_nan(x) ? x : result; }
 
 // The result of an odd function at x, given its value at |x|.

@@ -147,6 +147,38 @@ def test_every_tiling_on_awkward_sizes(compute_device, monkeypatch, tiling):
     check(compute_device, node("MatMul", "a b"), feeds)
 
 
+EPILOGUES = {
+    "residual": [node("Add", "c r", "s"), node("Relu", "s")],
+    "clip": [node("Clip", "c low high")],
+    "silu": [node("Sigmoid", "c", "s"), node("Mul", "c s", "t"), node("Add", "t r")],
+    "gelu": [
+        node("Div", "c high", "s"),
+        node("Erf", "s", "t"),
+        node("Add", "t high", "u"),
+        node("Mul", "c u", "v"),
+        node("Mul", "v low"),
+    ],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", [1, 3])
+@pytest.mark.parametrize("epilogue", EPILOGUES)
+@pytest.mark.parametrize("tiling", GPU_TILINGS, ids=lambda tiling: "-".join(map(str, tiling)))
+def test_every_tiling_with_common_epilogues(compute_device, monkeypatch, tiling, epilogue, side):
+    """Each pair is a program of its own, and a driver's compiler has got a single pair wrong."""
+    monkeypatch.setattr(tuning.Chooser, "choose", lambda *arguments: tiling)
+    nodes = [
+        node("MaxPool", "z", "r", kernel_shape=[1, 1]),
+        node("Conv", "x w b", "c", pads=[side // 2] * 4),
+        *EPILOGUES[epilogue],
+    ]
+    weights = {"w": normal(128, 16, side, side) / 8, "b": normal(128)}
+    weights |= {"low": np.float32(-0.5), "high": np.float32(1.5)}
+    feeds = {"x": normal(1, 16, 17, 16), "z": normal(1, 128, 17, 16)}
+    check(compute_device, nodes, feeds, weights, outputs="y r")
+
+
 def test_small_outputs_split_the_sum_and_large_ones_do_not():
     def best(problem):
         return rank(GPU_TILINGS, problem, 132)[0][1]

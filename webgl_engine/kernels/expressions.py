@@ -38,8 +38,12 @@ class Expression(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def compile_chain(chain: Chain, input_dtypes: tuple[DType, ...]) -> Expression:
     dtypes, statements = list(input_dtypes), []
+    used = [index for link in chain.links for index in link.operands if index is not None]
+    # Terms can cancel only if some value occurs twice.
+    guarded = len(set(used)) < len(used)
     for link in chain.links:
-        names = [_operand(link, place, dtypes, chain.arity) for place in range(len(link.operands))]
+        places = range(len(link.operands))
+        names = [_operand(link, place, dtypes, chain.arity, guarded) for place in places]
         operands = [None if index is None else dtypes[index] for index in link.operands]
         code, dtype = (_cast if link.op_type == "Cast" else _formula)(link, names, operands)
         statements.append(Glsl(f"{glsl_type(dtype)} value{len(dtypes)} = {code};"))
@@ -49,16 +53,18 @@ def compile_chain(chain: Chain, input_dtypes: tuple[DType, ...]) -> Expression:
     return Expression(parameters, tuple(statements), glsl_type(dtypes[-1]), dtypes[-1])
 
 
-def _operand(link: Link, place: int, dtypes: Sequence[DType], arity: int) -> str | None:
+def _operand(
+    link: Link, place: int, dtypes: Sequence[DType], arity: int, guarded: bool
+) -> str | None:
     """Compilers take floats for real numbers: to them `x - x` is 0 and `(x + c) - c` is `x`.
 
-    So they are not told that a float is an earlier result, or the same as another operand.
+    So, if `guarded`, they are not told that a float is an earlier result, or the same as another operand.
     """
     index = link.operands[place]
     if index is None:
         return None
     code = f"value{index}"
-    if kind_of(dtypes[index]) == "float":
+    if guarded and kind_of(dtypes[index]) == "float":
         for _ in range((index >= arity) + link.operands[:place].count(index)):
             code = f"opaque({code})"
     return code
