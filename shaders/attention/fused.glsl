@@ -2,10 +2,11 @@
    queries of one head through all the keys, KEYS at a time, keeping a running maximum and sum.
    Eight threads share a query: each scores four keys, then sums its own quads of the output. #}
 {% set output_quads = range((value_quads + 7) // 8) %}
+{% set threads = 8 * group_queries %}
 {% set staged = [("k", head_quads), ("v", value_quads)] %}
-const int QUERIES = 16, KEYS = 32;
+const int QUERIES = {{ group_queries }}, KEYS = 32;
 const int HEAD_QUADS = {{ head_quads }}, VALUE_QUADS = {{ value_quads }};
-layout(local_size_x = 128) in;
+layout(local_size_x = {{ threads }}) in;
 
 // Odd strides avoid bank conflicts.
 shared vec4 q_tile[QUERIES][HEAD_QUADS | 1];
@@ -24,7 +25,7 @@ float add_products(float sum, vec4 a, vec4 b) {
 {# Each thread's share of the next keys and values waits in registers. #}
 {% macro fetch(first) %}
   {% for name, width in staged %}
-    {% for share in range(0, 32 * width, 128) %}
+    {% for share in range(0, 32 * width, threads) %}
         {
             int key = {{ first }} + (id + {{ share }}) / {{ width }}, quad = (id + {{ share }}) % {{ width }};
             next_{{ name }}{{ loop.index0 }} = key < keys ? get4_{{ name }}(batch, head, key, quad) : vec4(0);
@@ -43,7 +44,7 @@ void compute(int group) {
     int query = first_query + y;
 
 {% for name, width in staged %}
-  {% for share in range(0, 32 * width, 128) %}
+  {% for share in range(0, 32 * width, threads) %}
     vec4 next_{{ name }}{{ loop.index0 }};
   {% endfor %}
 {% endfor %}
@@ -58,7 +59,7 @@ void compute(int group) {
 
     for (int first = 0; first < keys; first += KEYS) {
 {% for name, width in staged %}
-  {% for share in range(0, 32 * width, 128) %}
+  {% for share in range(0, 32 * width, threads) %}
         if (id + {{ share }} < KEYS * {{ width }}) {
             {{ name }}_tile[tile_row((id + {{ share }}) / {{ width }})][(id + {{ share }}) % {{ width }}] = next_{{ name }}{{ loop.index0 }};
         }

@@ -48,4 +48,6 @@ Depth find_depth(int k) {
     return {{ V }}(get4_b(group, depth.tap, 4 * depth.quad + lane, quad));
 }
 
+{# Spreading these fetches among the products measured 15% slower. #}
+{% set spread_fetches = false %}
 {% include "product/" + tiling.method %}

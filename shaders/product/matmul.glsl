@@ -17,4 +17,6 @@ Depth find_depth(int k) { return k; }
     return {{ V }}(get4_b(batch, 4 * k + lane, quad));
 }
 
+{# Fetches this simple are best issued between the products. #}
+{% set spread_fetches = true %}
 {% include "product/" + tiling.method %}

@@ -10,19 +10,20 @@ const int STEP = {{ tiling.step }};
 const int A_STRIDE = {{ tiling.row_stride }}, B_START = TILE_ROWS * A_STRIDE;
 const int STAGE_SIZE = B_START + 4 * STEP * TILE_QUADS;
 
-{% macro fetch(first) %}
-        {
-            int k = {{ first }} + a_depth;
-            Depth depth = find_depth(k);
+{# The fetches of one of `parts` parts of a stage. #}
+{% macro fetch(first, part=0, parts=1) %}
   {% for share in a_shares %}
-            next_a{{ loop.index0 }} = k < depth_quads ? load_a(row{{ loop.index0 }}, depth) : {{ V }}(0);
+    {% if loop.index0 % parts == part %}
+        next_a{{ loop.index0 }} = {{ first }} + a_depth < depth_quads ? load_a(row{{ loop.index0 }}, a_place) : {{ V }}(0);
+    {% endif %}
   {% endfor %}
-        }
   {% for share in b_shares %}
+    {% if (loop.index0 + a_shares | length) % parts == part %}
         {
             int line = b_line + {{ share // tiling.tile_quads }}, k = {{ first }} + (line >> 2);
             next_b{{ loop.index0 }} = k < depth_quads ? load_b(batch, find_depth(k), line & 3, b_quad) : {{ V }}(0);
         }
+    {% endif %}
   {% endfor %}
 {% endmacro %}
 
@@ -38,6 +39,7 @@ void compute(int group) {
 {% for share in b_shares %}
     {{ V }} next_b{{ loop.index0 }};
 {% endfor %}
+    Depth a_place = find_depth(a_depth);
 {{ fetch(0) }}
     int stage = 0;
     for (int first = 0; first < depth_quads; first += STEP) {
@@ -50,10 +52,18 @@ void compute(int group) {
         scratch[stage + B_START + int(id) + {{ share }}] = next_b{{ loop.index0 }};
 {% endfor %}
         barrier();
+{% if spread_fetches %}
+        a_place = find_depth(first + STEP + a_depth);
+{% else %}
         if (first + STEP < depth_quads) {
+            a_place = find_depth(first + STEP + a_depth);
 {{ fetch("first + STEP") }}        }
+{% endif %}
 
 {% for offset in range(0, tiling.step, tiling.slices) %}
+  {% if spread_fetches %}
+{{ fetch("first + STEP", loop.index0, [loop.length - 1, 1] | max) }}
+  {% endif %}
         {
             int k = {{ offset }} + slice;
             {{ V }} b;

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import check, node, normal
 
+from webgl_engine.kernels import attention
 from webgl_engine.kernels.context import Context
 
 
@@ -53,7 +54,9 @@ def test_attention(device, guarded):
     check(device, exported_attention(guarded), feeds(5, 7), WEIGHTS)
 
 
-def test_fused_over_several_tiles(compute_device, work_groups):
+@pytest.mark.parametrize("queries", attention._QUERIES)
+def test_fused_over_several_tiles(compute_device, work_groups, monkeypatch, queries):
+    monkeypatch.setattr(attention, "_QUERIES", (queries,))
     runs = [feeds(67, 131, 16, 36), feeds(1, 3, 16, 36, fill=np.finfo(np.float32).min)]
     # The kernel, and unpacking its output.
     assert check(compute_device, exported_attention(), runs, WEIGHTS) <= 2

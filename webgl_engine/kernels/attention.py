@@ -6,6 +6,7 @@ from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, apply
 from webgl_engine.kernels.matmul import matmul
 from webgl_engine.kernels.softmax import softmax
+from webgl_engine.kernels.tuning import chooser_of
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import FLOATS, Shape
 from webgl_engine.textures.layouts import Layout, quads
@@ -13,7 +14,7 @@ from webgl_engine.textures.program import Access
 from webgl_engine.textures.tensor import Tensor
 
 # A work group's share of the scores in shaders/attention/fused.glsl.
-_QUERIES, _KEYS = 16, 32
+_QUERIES, _KEYS = (16, 20, 24), 32
 
 
 def attention(
@@ -49,6 +50,10 @@ def attention(
             ctx.broadcast(mask, (*batch, queries, keys)),
             Access(None, groups, True, False),
         )
+    # A few more queries in each work group may save a second, nearly empty round of them.
+    work_groups = {count: prod(batch) * -(-queries // count) for count in _QUERIES}
+    processors = chooser_of(ctx).processors
+    group_queries = next((n for n in _QUERIES if work_groups[n] <= processors), _QUERIES[0])
     result = ctx.compute(
         "attention/fused",
         inputs,
@@ -57,12 +62,13 @@ def attention(
         layout=Layout.packed(rank - 1, half=ctx.halves(q.dtype)),
         entry="work_group",
         constants={
+            "group_queries": group_queries,
             "head_quads": quads(q.shape[-1]),
             "value_quads": quads(width),
             "zero_masked_rows": bool(zero_masked_rows),
         },
         uniforms={"scale": float(scale)},
-        work_groups=prod(batch) * -(-queries // _QUERIES),
+        work_groups=work_groups[group_queries],
         iterations=-(-keys // _KEYS) * (quads(q.shape[-1]) + 20),
         flops=2 * prod(batch) * queries * keys * (q.shape[-1] + width),
     )
@@ -86,7 +92,7 @@ def _fuses(ctx: Context, q: Tensor, k_transposed: Tensor, v: Tensor, mask: Tenso
     scores: Shape = (*q.shape[:-1], v.shape[-2])
     others = [(*x.shape[:-2], 1, 1) for x in operands] + ([mask.shape] if mask else [])
     head, value = quads(q.shape[-1]) | 1, quads(v.shape[-1]) | 1
-    shared_quads = (_QUERIES + _KEYS) * head + _KEYS * value + _QUERIES * (_KEYS // 4 + 3)
+    shared_quads = _KEYS * (head + value) + max(_QUERIES) * (head + _KEYS // 4 + 3)
     return (
         k_transposed.shape[-2:] == (q.shape[-1], v.shape[-2])
         and broadcast_shapes(scores, *others) == scores

@@ -82,14 +82,18 @@ GPU_TILINGS = (
     Tiling(16, 8, 1, 4, 1, 4, 2),
     Tiling(8, 16, 1, 4, 1, 4, 2),
     # Smaller outputs, whose sums are split among threads.
-    Tiling(16, 8, 2, 8, 1, 8, 1),
-    Tiling(8, 8, 4, 8, 1, 8, 2),
-    Tiling(8, 4, 8, 8, 1, 16, 1),
     Tiling(16, 8, 4, 4, 1, 16, 1),
     Tiling(8, 8, 4, 4, 1, 8, 2),
     Tiling(8, 8, 8, 4, 1, 16, 1),
     Tiling(8, 8, 2, 2, 1, 8, 1),
     Tiling(4, 4, 16, 4, 1, 32, 1),
+    # Sides that are no powers of two, for when those would leave processors idle.
+    Tiling(32, 8, 1, 5, 1, 8, 1),
+    Tiling(24, 8, 2, 5, 1, 8, 1),
+    Tiling(8, 8, 6, 5, 1, 24, 1),
+    Tiling(8, 4, 4, 5, 1, 16, 1),
+    Tiling(8, 8, 4, 7, 1, 16, 1),
+    Tiling(4, 4, 16, 7, 1, 32, 1),
     # Few columns or few rows, where threads have little to share.
     Tiling(4, 32, 1, 4, 1),
     Tiling(1, 128, 1, 4, 1),

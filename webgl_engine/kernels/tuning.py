@@ -44,7 +44,7 @@ class Chooser:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._driver = driver_identity(ctx.handler.gpu)
-        self._processors = processor_count(ctx.handler.gpu)
+        self.processors = processor_count(ctx.handler.gpu)
         self.candidates = tilings.GPU_TILINGS if ctx.uses_work_groups else tilings.SOFTWARE_TILINGS
         self._winners = self._load()
         self._in_use: dict[tuple[str, int], list[Tiling]] = {}
@@ -61,8 +61,8 @@ class Chooser:
         if problem in self._winners:
             return self._winners[problem]
         # Few tilings tell nearby row counts apart, so those share one ranking.
-        rows = problem.rows if problem.rows < 16 else -(-problem.rows // 16) * 16
-        ranking = tilings.rank(self.candidates, problem._replace(rows=rows), self._processors)
+        rows = problem.rows if problem.rows < 4 else -(-problem.rows // 4) * 4
+        ranking = tilings.rank(self.candidates, problem._replace(rows=rows), self.processors)
         in_use = self._in_use.setdefault((self._ctx.handler.label, problem.taps), [])
         for cost, tiling in ranking:
             if cost > _TOLERATED_SLOWDOWN * ranking[0][0]:
@@ -86,7 +86,7 @@ class Chooser:
         """Candidates go on the tape like any step. Nothing reads them, so the plan drops them."""
         tape = self._ctx.handler.tape
         assert tape is not None
-        ranking = tilings.rank(self.candidates, problem, self._processors)
+        ranking = tilings.rank(self.candidates, problem, self.processors)
         compiled_before = self._ctx.handler.gpu.driver.stats.programs_compiled
         steps = {}
         for cost, tiling in ranking:
