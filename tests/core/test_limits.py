@@ -95,6 +95,7 @@ def test_a_loop_that_plainly_never_ends_is_refused_at_once(device):
 
 def test_a_loop_whose_data_never_ends_it_is_refused(device, monkeypatch):
     monkeypatch.setattr(control_flow, "MAX_LOOP_TRIPS", 50)
+    monkeypatch.setattr(control_flow, "MAX_OPEN_LOOP_TRIPS", 50)
     body = graph([node("Less", "v ten", "more"), node("Add", "v x", "w")], "i c v", "more w")
     feeds = {"x": np.array(-1, np.float32)}
     weights = {"yes": True, "ten": np.float32(10)}

@@ -149,6 +149,7 @@ def test_a_condition_that_cannot_change_is_refused_after_one_trip(compute_device
 
 def test_an_endless_loop_stops_at_the_limit_and_the_session_lives(compute_device, monkeypatch):
     monkeypatch.setattr(control_flow, "MAX_LOOP_TRIPS", 50)
+    monkeypatch.setattr(control_flow, "MAX_OPEN_LOOP_TRIPS", 50)
     feed = {"x": np.zeros(3, np.float32), "start": TRUE, "limit": np.array(9, np.float32)}
     model = make_model(doubling_loop(), feed)
     with we.InferenceSession(model, device=compute_device) as session:

@@ -14,7 +14,7 @@ import numpy as np
 from webgl_engine.errors import InvalidArgumentError, LimitError
 from webgl_engine.graph.loop_bodies import appended_sequences, condition_varies
 from webgl_engine.kernels.context import Context
-from webgl_engine.limits import MAX_LOOP_TRIPS
+from webgl_engine.limits import MAX_LOOP_TRIPS, MAX_OPEN_LOOP_TRIPS
 from webgl_engine.ops.movement import concat
 from webgl_engine.ops.registry import Body, Value, operator
 from webgl_engine.ops.sequences import stack
@@ -64,8 +64,9 @@ def loop(
             assert isinstance(goes_on, Tensor)
             if not _only(ctx.host_value(goes_on), "condition"):
                 break
-        if (most is None or most > MAX_LOOP_TRIPS) and (not varies or trip + 1 >= MAX_LOOP_TRIPS):
-            raise LimitError(f"the loop does not end within the limit of {MAX_LOOP_TRIPS} trips")
+        limit = MAX_OPEN_LOOP_TRIPS if varies else MAX_LOOP_TRIPS
+        if (most is None or most > MAX_LOOP_TRIPS) and (not varies or trip + 1 >= limit):
+            raise LimitError(f"the loop does not end within the limit of {limit} trips")
     for index, items in collected.items():
         carried[index] = initial[index] + items
     return *carried, *_gathered(ctx, body, scanned, len(body.graph.outputs) - 1 - len(initial))
