@@ -341,3 +341,9 @@ def test_work_and_memory_grow_linearly_with_the_graph(compute_device, make_nodes
 
     cost(600)
     assert (cost(60_000) < 12 * cost(6000)).all()
+
+
+@pytest.mark.parametrize("stage", ["compute", "fragment"])
+def test_a_limit_that_is_no_power_of_two_is_used_in_full(stage):
+    with we.Device(stage=stage, float_readback=False, max_texture_size=11) as device:
+        check(device, node("Relu", "x"), {"x": normal(11, 11, 4)})

@@ -50,14 +50,13 @@ class TextureSpec(NamedTuple):
 
     @classmethod
     def fitting(cls, format: TexelFormat, texels: int, max_side: int) -> "TextureSpec":
-        widest = 1 << (max_side.bit_length() - 1)
-        width = min(_USUAL_WIDTH, widest)
-        while texels > width * max_side and width < widest:
-            width *= 2
+        width = min(_USUAL_WIDTH, 1 << (max_side.bit_length() - 1))
+        while texels > width * max_side and width < max_side:
+            width = min(2 * width, max_side)
         if texels > width * max_side:
             raise LimitError(
                 f"a tensor of {texels} texels does not fit the device's largest texture, "
-                f"{widest} x {max_side}"
+                f"{max_side} x {max_side}"
             )
         return cls(format, width, texels)
 

@@ -58,7 +58,7 @@ def _operand(
 ) -> str | None:
     """Compilers take floats for real numbers: to them `x - x` is 0 and `(x + c) - c` is `x`.
 
-    So, if `guarded`, they are not told that a float is an earlier result, or the same as another operand.
+    If `guarded`, they are not told that a float is an earlier result, or another operand again.
     """
     index = link.operands[place]
     if index is None:
