@@ -242,7 +242,8 @@ def product(b):
     way = one_of(b, "weight weight gemm square einsum vector")
     if way == "gemm" and x.rank == 2:
         weight, bias = b.weight(x.dtype, (columns, inner), scale), b.weight(x.dtype, (columns,))
-        b.add("Gemm", x, weight, bias, transB=1, alpha=b.choice([1.0, 0.5]))
+        other = 0.5 if x.dtype.kind == "f" else 2.0
+        b.add("Gemm", x, weight, bias, transB=1, alpha=b.choice([1.0, other]))
     elif way == "square" and x.rank > 1:
         perm = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
         other = b.add("Transpose", b.partner(x, broadcast=False), perm=perm, exact=True)

@@ -38,6 +38,13 @@ def difference(actual, expected, share=1.0):
     return f"{wrong.sum()} of {wrong.size} values, at {at} {actual[at]} for {expected[at]}"
 
 
+def _reference_is_wrong(node):
+    """It computes Erf in float32, takes PRelu's 0 as negative, and gives all groups one bias."""
+    groups = next((attribute.i for attribute in node.attribute if attribute.name == "group"), 1)
+    biased_groups = node.op_type == "ConvTranspose" and groups > 1 and len(node.input) > 2
+    return biased_groups or node.op_type in ("Erf", "Gelu", "PRelu")
+
+
 class Oracle:
     """onnxruntime and the reference evaluator. Where both can run a model, they must agree."""
 
@@ -50,7 +57,9 @@ class Oracle:
             self._session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"]
             )
-        except NoKernel:
+        except NoKernel as error:
+            if any(map(_reference_is_wrong, model.graph.node)):
+                raise Unsuitable(error) from error
             self._session = None
         except Exception as error:
             raise Unsuitable(error) from error

@@ -192,10 +192,12 @@ def _rasterizer(driver: Driver) -> Iterator[Setting]:
 
 
 def _indexed_switch(gl: api.Functions, name: int, index: int) -> Setting:
-    # Without an index, glGet reads index 0, and every driver has that form.
-    query: Call = (gl.GetIntegeri_v, (name, index)) if index else (gl.GetIntegerv, (name,))
+    # NVIDIA's glGet does not report index 0 alone, so only glIsEnabledi will do.
+    def query(place: Any) -> None:
+        ctypes.memmove(place, struct.pack("i", gl.IsEnabledi(name, index) & 0xFF), 4)
+
     return Setting(
-        [query], "i", lambda on: [(gl.Enablei if on else gl.Disablei, (name, index))], (0,)
+        [(query, ())], "i", lambda on: [(gl.Enablei if on else gl.Disablei, (name, index))], (0,)
     )
 
 

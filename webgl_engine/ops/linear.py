@@ -1,11 +1,12 @@
 """Matrix products."""
 
 from webgl_engine.errors import InvalidArgumentError, UnsupportedError
+from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, apply
 from webgl_engine.kernels.matmul import matmul
 from webgl_engine.ops.registry import operator
-from webgl_engine.tensors.dtypes import NUMBERS, kind_of
+from webgl_engine.tensors.dtypes import INTEGERS, NUMBERS, kind_of
 from webgl_engine.textures.tensor import Tensor
 
 
@@ -14,7 +15,13 @@ def mat_mul(ctx: Context, a: Tensor, b: Tensor, *, epilogue: Epilogue = NO_EPILO
     return matmul(ctx, a, b, epilogue)
 
 
-@operator("Gemm", since=7, types=NUMBERS)
+def _scales_exactly(node: Node, graph: Graph) -> bool:
+    """No shader scales an integer product by a fraction."""
+    whole = all(node.attributes.get(name, 1) % 1 == 0 for name in ("alpha", "beta"))
+    return whole or graph.dtypes.get(node.inputs[0]) not in INTEGERS
+
+
+@operator("Gemm", since=7, types=NUMBERS, supports=_scales_exactly)
 def gemm(
     ctx: Context,
     a: Tensor,
