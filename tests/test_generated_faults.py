@@ -18,3 +18,8 @@ def test_an_integer_gemm_with_a_fraction_is_refused_at_load(device):
     model = make_model(node("Gemm", "a b", alpha=0.5), feeds)
     with pytest.raises(we.EngineError, match="no shader runs these nodes: Gemm"):
         we.InferenceSession(model, device=device, fallback="error")
+
+
+def test_the_shape_of_a_prelu_that_its_slope_enlarges(device):
+    nodes = [node("PRelu", "x slope", "a"), node("Shape", "a")]
+    check(device, nodes, {"slope": np.ones((2, 3, 5), np.float32)}, {"x": np.float32([[[-1]]])})

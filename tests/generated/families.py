@@ -230,7 +230,7 @@ def along_an_axis(b):
     elif op_type == "TopK":
         count = b.ints([min(b.randint(1, 5), x.shape[axis])])
         b.add(op_type, x, count, axis=axis, largest=b.randint(0, 1), outputs=2, exact=True)
-    else:
+    elif "Softmax" in op_type or x.shape[axis]:  # An empty axis has no extreme.
         b.add(op_type, x, axis=axis)
 
 

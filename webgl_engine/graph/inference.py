@@ -126,6 +126,9 @@ def _infer(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) ->
     if signature_of(node).schema.deprecated:
         # onnx refuses these, yet exporters wrote them: GroupNormalization of opset 18, for one.
         return _types_by_constraint(node, inputs)
+    if node.op_type == "PRelu" and not node.domain:
+        # onnx gives the shape of X, but like onnxruntime we let a larger slope enlarge it.
+        node = replace(node, op_type="Mul", attributes={})
     try:
         outputs = _ask_onnx(node, inputs, data)
     except _INFERENCE_ERRORS:
