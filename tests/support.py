@@ -1,5 +1,9 @@
 """Building small models, and comparing the engine with an independent reference."""
 
+import ctypes
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -13,6 +17,17 @@ def relative_error(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     assert actual.shape == expected.shape
     return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+def resident_bytes():
+    """The resident memory that the process has allocated.
+
+    The kernel's own doings are left out: it pages libraries in and out, and fills in huge pages.
+    """
+    libc, disable_huge_pages = ctypes.CDLL(None), 41
+    libc.prctl(disable_huge_pages, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    libc.malloc_trim(0)
+    return 1024 * int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def normal(*shape, seed=0, dtype=np.float32):

@@ -1,8 +1,9 @@
 """The smallest case of each kind of fault that generated graphs have found."""
 
 import numpy as np
+import onnx
 import pytest
-from support import check, make_model, node
+from support import check, make_model, node, normal
 
 import webgl_engine as we
 
@@ -21,5 +22,13 @@ def test_an_integer_gemm_with_a_fraction_is_refused_at_load(device):
 
 
 def test_the_shape_of_a_prelu_that_its_slope_enlarges(device):
-    nodes = [node("PRelu", "x slope", "a"), node("Shape", "a")]
-    check(device, nodes, {"slope": np.ones((2, 3, 5), np.float32)}, {"x": np.float32([[[-1]]])})
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 21]>
+        graph (float[1, 3, 1] x, float[2, 3, 5] slope) => (y, size) {
+            y = PRelu(x, slope)
+            size = Shape(y)
+        }"""
+    )
+    feeds = {"x": normal(1, 3, 1), "slope": normal(2, 3, 5)}
+    y, size = we.InferenceSession(model, device=device).run(None, feeds)
+    assert y.shape == tuple(size) == (2, 3, 5)

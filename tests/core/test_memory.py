@@ -2,17 +2,15 @@
 
 import dataclasses
 import gc
-import os
 import tracemalloc
 import weakref
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same, check, make_model, node, normal
+from support import assert_same, check, make_model, node, normal, resident_bytes
 
 import webgl_engine as we
 from examples.resnet import load_resnet
@@ -44,9 +42,9 @@ def objects_in_the_driver(device):
         return total, sum(gl.IsProgram(name) & 1 for name in range(1, 5000))
 
 
-def resident_bytes():
+def collected_resident_bytes():
     gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return resident_bytes()
 
 
 def layers(count, width):
@@ -192,9 +190,12 @@ def assert_flat(device, step, count):
     """After the first quarter of the steps, nothing grows any more."""
     for number in range(count):
         if number == count // 4:
-            resident, (textures, programs) = resident_bytes(), objects_in_the_driver(device)
+            resident, (textures, programs) = (
+                collected_resident_bytes(),
+                objects_in_the_driver(device),
+            )
         step(number)
-    assert resident_bytes() - resident < 4 * MEGABYTE
+    assert collected_resident_bytes() - resident < 4 * MEGABYTE
     assert objects_in_the_driver(device)[0] <= 1.1 * textures
     assert objects_in_the_driver(device)[1] <= programs
 

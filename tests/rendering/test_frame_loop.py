@@ -4,7 +4,6 @@ import dataclasses
 import gc
 import logging
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ from application import (
     random_pixels,
     texture_of,
 )
-from support import make_model, node
+from support import make_model, node, resident_bytes
 
 import webgl_engine as we
 
@@ -39,10 +38,6 @@ void main() { colour = texelFetch(picture, ivec2(gl_FragCoord.xy), 0); }"""
 def ctx():
     with egl_application() as context:
         yield context
-
-
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
 
 
 @pytest.mark.parametrize("frames", [60, pytest.param(10_000, marks=pytest.mark.slow)])
