@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import check, make_model, node, normal, run_reference
+from support import assert_same, check, make_model, node, normal, run_reference
 
 import webgl_engine as we
 
@@ -86,3 +86,18 @@ def test_weights_as_indices_are_checked_against_each_table(compute_device):
         session.run(None, feed)
         with pytest.raises(we.EngineError, match="out of the range"):
             session.run(None, {"table": normal(5)})
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.float32])
+def test_fed_indices_are_checked_through_a_cast(device, dtype):
+    nodes = [
+        node("Cast", "fed", "wide", to=7),
+        node("Transpose", "wide", "indices"),
+        node("Gather", "table indices"),
+    ]
+    good, table = np.array([[2, 0, 1], [1, 1, 2]], dtype), normal(3, 5)
+    model = make_model(nodes, {"fed": good}, {"table": table})
+    with we.InferenceSession(model, device=device) as session:
+        assert_same(session.run(None, {"fed": good}), [table[good.T.astype(int)]])
+        with pytest.raises(we.EngineError, match="index 3"):
+            session.run(None, {"fed": good + 1})

@@ -118,6 +118,9 @@ class Context:
     def check(self, tensor: Tensor, test: Callable[[Array], None]) -> None:
         """Have `test` see the values in every run, if they are on the host. It raises to refuse."""
         storage, tape = tensor.storage, self.handler.tape
+        if tape is not None and storage in tape.casts:
+            view = tensor.desc
+            self.check(tape.casts[storage], lambda fed: test(view.view_of(_cast(fed, view.dtype))))
         if storage.load is None:
             return
         if tape is not None:
@@ -130,6 +133,12 @@ class Context:
             test(tensor.desc.view_of(self._checked_weights[storage]))
         else:
             test(tensor.desc.view_of(storage.array()))
+
+    def note_cast(self, source: Tensor, result: Tensor) -> None:
+        """Let `check` see through a Cast of a feed, which exporters often put before a Gather."""
+        tape = self.handler.tape
+        if tape is not None and (source.storage in tape.fed or source.storage in tape.casts):
+            tape.casts[result.storage] = source
 
     # Views and layouts
 
@@ -200,6 +209,11 @@ class Context:
     def halves(self, dtype: DType) -> bool:
         """Whether the tuned kernels keep weights and results of this type in half floats."""
         return dtype == FLOAT16 or (self.half and dtype == FLOAT32)
+
+
+def _cast(values: Array, dtype: DType) -> Array:
+    with np.errstate(invalid="ignore"):
+        return values.astype(dtype, order="C")
 
 
 def _split(inputs: Mapping[str, Input]) -> tuple[list[Tensor], dict[str, Access]]:

@@ -66,7 +66,11 @@ def mean(ctx: Context, *operands: Tensor) -> Tensor:
 
 @operator("Cast", since=6, types=ANY, attributes=CAST_DEFAULTS)
 def cast(ctx: Context, x: Tensor, *, to: int, **rounding: Any) -> Tensor:
-    return x if x.dtype == as_dtype(to) else apply(ctx, "Cast", x, to=to, **rounding)
+    if x.dtype == as_dtype(to):
+        return x
+    result = apply(ctx, "Cast", x, to=to, **rounding)
+    ctx.note_cast(x, result)
+    return result
 
 
 @operator("CastLike", types=ANY, attributes=CAST_DEFAULTS)

@@ -129,7 +129,10 @@ class Instruction:
         tape = self._ctx.handler.tape
         if tape is None or self.kind is None:
             return self._on_device(arguments)
-        key = self.kind, operands_kind([arguments[index] for index, _ in self._variables])
+        operands = [arguments[index] for index, _ in self._variables]
+        if tape.casts and any(type(x) is Tensor and x.storage in tape.casts for x in operands):
+            return self._on_device(arguments)
+        key = self.kind, operands_kind(operands)
         precedent: Precedent | None = tape.precedents.get(key)
         if precedent and (results := precedent.follow(arguments, tape.steps, self._label)):
             return results
