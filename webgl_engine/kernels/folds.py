@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from webgl_engine.errors import UnsupportedError
 from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.expressions import converter
 from webgl_engine.tensors.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -84,15 +85,6 @@ def neutral(ctx: Context, fold: Fold, dtype: DType, working: DType) -> Tensor:
     low = -(2 ** (element.bits - 1)) if element.kind == "int" else 0
     high = 1 if element.kind == "bool" else low + 2**element.bits - 1
     return ctx.constant(min(max(fold.neutral, low), high), working)
-
-
-_CONVERTERS = {"ivec2": "to_int64", "uvec2": "to_uint64"}
-
-
-def converter(dtype: DType) -> Glsl:
-    """The library function that converts any value to the GLSL type of `dtype`."""
-    scalar = glsl_type(dtype)
-    return Glsl(_CONVERTERS.get(scalar, f"to_{scalar}"))
 
 
 class FoldCode(NamedTuple):

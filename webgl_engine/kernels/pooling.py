@@ -4,7 +4,8 @@ from math import prod
 from typing import Any
 
 from webgl_engine.kernels.context import Context
-from webgl_engine.kernels.folds import Fold, converter, fold_code, neutral, working_type
+from webgl_engine.kernels.expressions import converter
+from webgl_engine.kernels.folds import Fold, fold_code, neutral, working_type
 from webgl_engine.kernels.reduction import fold_axes
 from webgl_engine.kernels.window import Window
 from webgl_engine.tensors.dtypes import INT64, DType

@@ -9,7 +9,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 from webgl_engine.kernels.context import Context, Input
-from webgl_engine.kernels.folds import FOLDS, Fold, converter, fold_code, neutral, working_type
+from webgl_engine.kernels.expressions import converter
+from webgl_engine.kernels.folds import FOLDS, Fold, fold_code, neutral, working_type
 from webgl_engine.tensors.desc import normalize_axis
 from webgl_engine.tensors.dtypes import DType, Shape
 from webgl_engine.textures.layouts import Layout, quads

@@ -1,7 +1,8 @@
 """Running totals along an axis, in work that grows linearly with its length."""
 
 from webgl_engine.kernels.context import Context, Input
-from webgl_engine.kernels.folds import Fold, converter, fold_code, neutral, working_type
+from webgl_engine.kernels.expressions import converter
+from webgl_engine.kernels.folds import Fold, fold_code, neutral, working_type
 from webgl_engine.tensors.desc import normalize_axis
 from webgl_engine.textures.program import Access
 from webgl_engine.textures.tensor import Tensor
