@@ -83,6 +83,7 @@ def main() -> None:
     output = parser.parse_args().output
     results: list[dict[str, Any]] = []
     with we.InferenceHandler() as handler, handler.active():
+        handler.use_buffer_textures()
         ctx = Context(handler)
         recorded = {layer: record(ctx, layer) for layer in layers()}
         for _, steps in recorded.values():

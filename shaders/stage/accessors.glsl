@@ -25,8 +25,11 @@
   {%- endif %}
 {%- endmacro %}
 
+{# A width of 0 is a buffer texture's. #}
 {% macro texel_at(x, texel) -%}
-  {% if x.width.bit_count() == 1 -%}
+  {% if not x.width -%}
+    {{ texel }}
+  {%- elif x.width.bit_count() == 1 -%}
     ivec2({{ texel }} & {{ x.width - 1 }}, {{ texel }} >> {{ x.width.bit_length() - 1 }})
   {%- else -%}
     ivec2({{ texel }} % {{ x.width }}, {{ texel }} / {{ x.width }})
@@ -42,8 +45,8 @@
 }
 {% else %}
 {% set prefix = "" if x.native else "u" %}
-uniform {{ prefix }}sampler2D {{ n }}_texture;
-{{ prefix }}vec4 {{ n }}_texel(int texel) { return texelFetch({{ n }}_texture, {{ texel_at(x, "texel") }}, 0); }
+uniform {{ prefix }}sampler{{ "2D" if x.width else "Buffer" }} {{ n }}_texture;
+{{ prefix }}vec4 {{ n }}_texel(int texel) { return texelFetch({{ n }}_texture, {{ texel_at(x, "texel") }}{{ ", 0" if x.width else "" }}); }
 {{ x.type }} {{ n }}_element(int position) {
   {% if x.packing != "none" %}
     position = position_in_{{ x.packing }}_layout(position, {{ n }}_packing[0], {{ n }}_packing[1]);

@@ -27,7 +27,7 @@ void load_uniforms() {
 const int RANK = {{ output.rank }};
 {% endif %}
 {% if compute_stage %}
-layout(binding = 0, {{ output.format.image_qualifier }}) restrict writeonly uniform {{ "" if output.native else "u" }}image2D output_image;
+layout(binding = 0, {{ output.format.image_qualifier }}) restrict writeonly uniform {{ "" if output.native else "u" }}image{{ "2D" if output.width else "Buffer" }} output_image;
 void store_texel(int texel, {{ texel_type }} stored) {
     imageStore(output_image, {{ texel_at(output, "texel") }}, stored);
 }

@@ -228,3 +228,11 @@ def test_a_driver_that_clamps_floats_on_readback_gets_the_encoding(monkeypatch):
     with we.Device() as device:
         assert not device.float_readback
         assert we.Tensor(SPECIAL_FLOATS).to(device).numpy().tobytes() == SPECIAL_FLOATS.tobytes()
+
+
+def test_a_tensor_in_a_buffer_texture_is_handed_out_in_a_moderngl_one(compute_device):
+    values = np.arange(12, dtype=np.float32)
+    with we.InferenceHandler(compute_device) as handler:
+        data = handler.texture_data(we.Tensor(values).to(compute_device))
+        with handler.active():
+            np.testing.assert_array_equal(np.frombuffer(data.texture.read(), "f4")[:12], values)

@@ -190,22 +190,31 @@ class SmallMemory:
         self.limit, self.failures = float("inf"), 0
         driver, errors = gpu_of(device).driver, []
         create, get_error = driver.context.texture, driver.gl.GetError
+        create_storage = driver.gl.BufferStorage
 
-        def texture(size, channels, dtype):
-            needed = size[0] * size[1] * channels * int(dtype[1])
+        def claim(needed):
             if driver.stats.texture_bytes + needed > self.limit:
                 errors.append(api._OUT_OF_MEMORY)
                 self.failures += 1
+
+        def texture(size, channels, dtype):
+            claim(size[0] * size[1] * channels * int(dtype[1]))
             return create(size, channels, dtype=dtype)
 
+        def storage(target, size, *rest):
+            claim(size.value)
+            create_storage(target, size, *rest)
+
+        monkeypatch.setattr(driver.gl, "BufferStorage", storage)
         monkeypatch.setattr(driver.context, "texture", texture)
         monkeypatch.setattr(driver.gl, "GetError", lambda: errors.pop() if errors else get_error())
 
 
-def test_running_out_of_memory_empties_the_pools_retries_once_and_raises(monkeypatch):
+@pytest.mark.parametrize("stage", ["compute", "fragment"])
+def test_running_out_of_memory_empties_the_pools_retries_once_and_raises(monkeypatch, stage):
     nodes = [node("Neg", "x", "n"), node("Transpose", "n", "t"), node("Abs", "t")]
     model = make_model(nodes, {"x": normal(1, 1)})
-    with we.Device() as device:
+    with we.Device(stage=stage) as device:
         gpu_of(device).driver.maps_buffers = False
         memory, x = SmallMemory(device, monkeypatch), normal(300, 300)
         idle, session = (we.InferenceSession(model, device=device) for _ in range(2))

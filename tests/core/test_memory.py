@@ -37,8 +37,15 @@ def objects_in_the_driver(device):
         for name in range(1, max(newest, 5000)):
             if gl.IsTexture(name) & 1:
                 gl.BindTexture(0x0DE1, name)
-                bits = sum(map(level_parameter, range(0x805C, 0x8060)))
-                total += level_parameter(0x1000) * level_parameter(0x1001) * bits // 8
+                # That fails for a buffer texture, which is counted by its buffer.
+                if not gl.take_errors():
+                    bits = sum(map(level_parameter, range(0x805C, 0x8060)))
+                    total += level_parameter(0x1000) * level_parameter(0x1001) * bits // 8
+            if gl.IsBuffer(name) & 1:
+                gl.BindBuffer(0x8F36, name)
+                gl.GetBufferParameteriv(0x8F36, 0x8764, value.ctypes)
+                gl.BindBuffer(0x8F36, 0)
+                total += int(value[0])
         return total, sum(gl.IsProgram(name) & 1 for name in range(1, 5000))
 
 

@@ -83,6 +83,7 @@ def arm_the_switches(is_old):
 def bind_units(ctx):
     for unit in UNITS:
         ctx.texture((1, 1), 4).use(unit)
+        gl.BindTexture(0x8C2A, gl.new("Textures"))
     ctx.texture((1, 1), 4).use(ctx.default_texture_unit)
     gl.ActiveTexture(0x84C0 + 5)
 
@@ -164,7 +165,7 @@ def snapshot(ctx, is_old=False):
     state["scissor tests"] = [gl.IsEnabledi(0x0C11, index) & 0xFF for index in range(8)]
     for unit in (*UNITS, ctx.default_texture_unit):
         gl.ActiveTexture(0x84C0 + unit)
-        state["unit", unit] = gl.get(0x8069), gl.get(0x8919)
+        state["unit", unit] = gl.get(0x8069), gl.get(0x8C2C), gl.get(0x8919)
     gl.ActiveTexture(int(state[0x84E0][0]))
     assert gl.GetError() == 0
     return state | {"moderngl": (ctx.fbo, ctx.mglo.fbo, ctx.default_texture_unit, ctx.gc_mode)}

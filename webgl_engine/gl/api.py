@@ -8,6 +8,7 @@ from webgl_engine.errors import DeviceError, OutOfMemoryError
 
 TEXTURE_2D = 0x0DE1
 TEXTURE_BINDING_2D = 0x8069
+TEXTURE_BUFFER = 0x8C2A
 MAX_TEXTURE_SIZE = 0x0D33
 TEXTURE0 = 0x84C0
 TRIANGLES = 0x0004

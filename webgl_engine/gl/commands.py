@@ -10,9 +10,9 @@ from webgl_engine.gl import api
 from webgl_engine.gl.driver import Driver
 from webgl_engine.gl.programs import CompiledProgram
 
-_TEXTURE_FETCH_AND_IMAGE_BARRIER = 0x0008 | 0x0020
-# Also texture updates and framebuffer reads: whatever may follow the list.
-_FINAL_BARRIER = _TEXTURE_FETCH_AND_IMAGE_BARRIER | 0x0100 | 0x0400
+_FETCH_BARRIER, _IMAGE_BARRIER = 0x0008, 0x0020
+# Also texture updates, buffer updates and framebuffer reads: whatever may follow the list.
+_FINAL_BARRIER = _FETCH_BARRIER | _IMAGE_BARRIER | 0x0100 | 0x0200 | 0x0400
 _TIMESTAMP, _QUERY_RESULT = 0x8E28, 0x8866
 # Drivers hold commands back until they are flushed. Early flushes start the GPU on the first
 # dispatches while Python still issues the later ones.
@@ -38,6 +38,33 @@ class Command(NamedTuple):
     launch: Launch
     reads: Sequence[int]
     writes: Sequence[int]
+
+
+class _Hazards:
+    """Works out the barrier bits that must come before each command. Each bit costs time."""
+
+    def __init__(self) -> None:
+        self._not_fetchable: set[int] = set()
+        self._not_writable: set[int] = set()
+
+    def dispatch(self, reads: Sequence[int], writes: Sequence[int]) -> int:
+        bits = 0
+        if not self._not_fetchable.isdisjoint(reads):
+            bits |= _FETCH_BARRIER
+            self._not_fetchable.clear()
+        if not self._not_writable.isdisjoint(writes):
+            bits |= _IMAGE_BARRIER
+            self._not_writable.clear()
+        self._not_fetchable.update(writes)
+        self._not_writable.update(reads, writes)
+        return bits
+
+    def settle(self) -> int:
+        """Before anything other than a dispatch."""
+        bits = _FINAL_BARRIER if self._not_writable else 0
+        self._not_fetchable.clear()
+        self._not_writable.clear()
+        return bits
 
 
 class CommandList:
@@ -95,22 +122,12 @@ class CommandList:
         gl, calls = self._driver.gl, self._calls
         # A software renderer does the work inside the call.
         launcher = self._driver.blocking if self._driver.is_software else gl
-        read: set[int] = set()
-        written: set[int] = set()
+        hazards = _Hazards()
         cursor, bound = 0, None
         for count, ((program, words, extent), reads, writes) in enumerate(self._commands, 1):
             location = program.finish()
-            if program.is_compute:
-                independent = written.isdisjoint(reads) and written.isdisjoint(writes)
-                if not (independent and read.isdisjoint(writes)):
-                    calls.append((gl.MemoryBarrier, (_TEXTURE_FETCH_AND_IMAGE_BARRIER,)))
-                    read.clear()
-                    written.clear()
-                read.update(reads)
-                written.update(writes)
-            elif written:
-                calls.append((gl.MemoryBarrier, (_FINAL_BARRIER,)))
-                written.clear()
+            if bits := hazards.dispatch(reads, writes) if program.is_compute else hazards.settle():
+                calls.append((gl.MemoryBarrier, (bits,)))
             if program is not bound:
                 calls.append((gl.UseProgram, (program.name,)))
                 bound = program
@@ -127,8 +144,8 @@ class CommandList:
             ):
                 calls.append((gl.Flush, ()))
             self._ends.append(len(calls))
-        if written:
-            calls.append((gl.MemoryBarrier, (_FINAL_BARRIER,)))
+        if bits := hazards.settle():
+            calls.append((gl.MemoryBarrier, (bits,)))
 
     def _bind_for_dispatch(self, cursor: int, reads: int, writes: int) -> None:
         gl, table = self._driver.gl, self._table
@@ -143,9 +160,13 @@ class CommandList:
         gl, calls = self._driver.gl, self._calls
         count = reads + writes
         names = [ctypes.c_uint.from_buffer(self._table, 4 * (cursor + i)) for i in range(count)]
-        for unit, name in enumerate(names[:reads]):
-            calls.append((gl.ActiveTexture, (api.TEXTURE0 + unit,)))
-            calls.append((gl.BindTexture, (api.TEXTURE_2D, name)))
+        if self._driver.has_multi_bind:
+            # It also takes buffer textures, which exist only where it does.
+            calls.append((gl.BindTextures, (0, reads, ctypes.byref(self._table, 4 * cursor))))
+        else:
+            for unit, name in enumerate(names[:reads]):
+                calls.append((gl.ActiveTexture, (api.TEXTURE0 + unit,)))
+                calls.append((gl.BindTexture, (api.TEXTURE_2D, name)))
         for attachment, name in enumerate(names[reads:], api.COLOR_ATTACHMENT0):
             calls.append((gl.FramebufferTexture, (api.FRAMEBUFFER, attachment, name, 0)))
         draw: list[Call] = [

@@ -14,6 +14,7 @@ _DITHER = 0x0BD0
 _CONTEXT_PROFILE_MASK, _CORE_PROFILE = 0x9126, 0x0001
 _MAG_FILTER, _MIN_FILTER = 0x2800, 0x2801
 _ALL_BARRIERS = -1
+_MAX_TEXTURE_BUFFER_SIZE = 0x8C2B
 _UNPACK_ALIGNMENT, _PACK_ALIGNMENT = 0x0CF5, 0x0D05
 _ATTACHMENTS = (ctypes.c_uint * api.MAX_TARGETS)(
     *range(api.COLOR_ATTACHMENT0, api.COLOR_ATTACHMENT0 + api.MAX_TARGETS)
@@ -36,6 +37,11 @@ class Driver:
         self.vertex_array = self.gl.generate("VertexArrays")
         self.is_compatibility_profile = not self.gl.integer(_CONTEXT_PROFILE_MASK) & _CORE_PROFILE
         self.has_viewport_arrays = self.supports(410, "GL_ARB_viewport_array")
+        self.has_multi_bind = self.supports(440, "GL_ARB_multi_bind")
+        has_storage = self.supports(440, "GL_ARB_buffer_storage")
+        # Whether transfers gain from memory that stays mapped for both the host and the GPU.
+        self.maps_buffers = has_storage and not is_software
+        self.max_buffer_texels = self.gl.integer(_MAX_TEXTURE_BUFFER_SIZE) if has_storage else 0
         self._reset_status: Callable[[], int] = lambda: 0
         if context.version_code >= 450:
             self._reset_status = self.gl.GetGraphicsResetStatus
@@ -45,11 +51,6 @@ class Driver:
     def supports(self, version: int, extension: str) -> bool:
         """Whether a feature is there, as part of `version` or as an extension."""
         return self.context.version_code >= version or extension in self.context.extensions
-
-    @functools.cached_property
-    def maps_buffers(self) -> bool:
-        """Whether transfers gain from memory that stays mapped for both the host and the GPU."""
-        return not self.is_software and self.supports(440, "GL_ARB_buffer_storage")
 
     @functools.cached_property
     def plain_sampler(self) -> int:

@@ -30,6 +30,8 @@ class Capabilities:
     float_readback: bool
     doubles: bool
     max_texture_size: int
+    # The most that a buffer texture holds; 0 where the engine cannot write or read back one.
+    max_buffer_texels: int
     shared_memory_bytes: int
     loop_limit: int | None
     # OpenGL guarantees these two, and larger figures would only go untested.
@@ -90,7 +92,7 @@ class Gpu:
         probe = Probe(driver, pool, self.programs)
         encoded = float_readback is False or not probe.renders_floats(compute=False, encoded=False)
         version = driver.context.version_code
-        has_compute = version >= 430 and driver.supports(440, "GL_ARB_multi_bind")
+        has_compute = version >= 430 and driver.has_multi_bind
         compute = (
             stage != "fragment"
             and has_compute
@@ -108,6 +110,7 @@ class Gpu:
             float_readback=not encoded,
             doubles=compute or "GL_ARB_gpu_shader_fp64" in driver.context.extensions,
             max_texture_size=min(side or largest, largest),
+            max_buffer_texels=driver.max_buffer_texels if compute and not encoded else 0,
             shared_memory_bytes=shared_bytes,
             loop_limit=probe.loop_limit(compute=compute, encoded=encoded),
         )

@@ -8,7 +8,14 @@ from typing import Any, TypeAlias, TypeVar
 from webgl_engine.errors import OutOfMemoryError
 from webgl_engine.gl.driver import Driver
 from webgl_engine.gl.staging import StagingBuffer
-from webgl_engine.gl.texture import TexelFormat, Texture, TextureSpec
+from webgl_engine.gl.texture import (
+    FLAT,
+    BufferTexture,
+    TexelFormat,
+    Texture,
+    Texture2D,
+    TextureSpec,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +25,8 @@ _Shelf: TypeAlias = OrderedDict[Resource, None]
 
 # A resource serves requests down to this fraction of its size.
 _MAX_OVERSIZE = 4
+# All requests up to this size count as this large.
+_FEW_TEXELS = 512
 # With this many transfers under way, the next one waits for a buffer instead of adding one.
 _MAX_BUSY_BUFFERS = 3
 
@@ -52,7 +61,7 @@ class Pool:
     def texture(self, spec: TextureSpec) -> Texture:
         """The smallest idle texture that serves, or a new one."""
         format, row_length, texels = spec
-        best, least = None, _MAX_OVERSIZE * max(texels, row_length) + 1
+        best, least = None, _MAX_OVERSIZE * max(texels, row_length, _FEW_TEXELS) + 1
         for capacity, shelf in self._textures.get((format, row_length), {}).items():
             if shelf and texels <= capacity < least:
                 best, least = shelf, capacity
@@ -64,9 +73,14 @@ class Pool:
 
     def new_texture(self, spec: TextureSpec, *, roomy: bool = False) -> Texture:
         """A texture that does not count towards a run, such as a weight's."""
-        size = spec.size(self._max_side, roomy=roomy)
-        texture = self._allocate(lambda: Texture.allocate(self._driver, spec, size))
-        logger.debug("created texture %d: %d x %d of %s", texture.name, *size, spec.format)
+
+        def create() -> Texture:
+            if spec.width == FLAT:
+                return BufferTexture(self._driver, spec, roomy=roomy)
+            return Texture2D.allocate(self._driver, spec, spec.size(self._max_side, roomy=roomy))
+
+        texture = self._allocate(create)
+        logger.debug("created texture %d: %d of %s", texture.name, texture.capacity, spec.format)
         return texture
 
     def buffer(self, byte_size: int) -> StagingBuffer:
@@ -83,7 +97,7 @@ class Pool:
 
     def give_back(self, resource: Texture | StagingBuffer) -> None:
         shelf: _Shelf[Any] = self._buffers
-        if isinstance(resource, Texture):
+        if not isinstance(resource, StagingBuffer):
             shelves = self._textures.setdefault((resource.format, resource.row_length), {})
             if resource.capacity not in shelves:
                 shelves[resource.capacity] = OrderedDict()

@@ -24,7 +24,7 @@ _VIEWPORT, _COLOR_WRITEMASK, _POLYGON_MODE = 0x0BA2, 0x0C23, 0x0B40
 _FRONT, _BACK, _FRONT_AND_BACK, _FILL = 0x0404, 0x0405, 0x0408, 0x1B02
 _CLAMP_FRAGMENT_COLOR, _CLAMP_READ_COLOR, _FIXED_ONLY = 0x891B, 0x891C, 0x891D
 _CURRENT_PROGRAM, _VERTEX_ARRAY_BINDING = 0x8B8D, 0x85B5
-_ACTIVE_TEXTURE, _SAMPLER_BINDING = 0x84E0, 0x8919
+_ACTIVE_TEXTURE, _SAMPLER_BINDING, _TEXTURE_BINDING_BUFFER = 0x84E0, 0x8919, 0x8C2C
 _FRAMEBUFFER_BINDINGS = {0x8CA9: 0x8CA6, 0x8CA8: 0x8CAA}  # Draw, read.
 _PIXEL_BUFFER_BINDINGS = {api.PIXEL_PACK_BUFFER: 0x88ED, api.PIXEL_UNPACK_BUFFER: 0x88EF}
 _IMAGE_BINDING = (0x8F3A, 0x8F3B, 0x8F3C, 0x8F3D, 0x8F3E, 0x906E)  # glBindImageTexture's arguments.
@@ -145,11 +145,20 @@ def _bindings(driver: Driver) -> Iterator[Setting]:
     )
     yield integer_setting(gl, _ACTIVE_TEXTURE, gl.ActiveTexture)
     for unit in reversed(range(TEXTURE_UNITS)):
-        texture = integer_setting(gl, api.TEXTURE_BINDING_2D, gl.BindTexture, api.TEXTURE_2D)
-        yield texture._replace(select=((gl.ActiveTexture, (api.TEXTURE0 + unit,)),))
+        yield _texture_unit(gl, unit)
         yield integer_setting(gl, _SAMPLER_BINDING, gl.BindSampler, unit, ours=0)
     if driver.context.version_code >= 430:
         yield _image_unit(gl, 0)
+
+
+def _texture_unit(gl: api.Functions, unit: int) -> Setting:
+    targets = {api.TEXTURE_2D: api.TEXTURE_BINDING_2D, api.TEXTURE_BUFFER: _TEXTURE_BINDING_BUFFER}
+    return Setting(
+        [(gl.GetIntegerv, (binding,)) for binding in targets.values()],
+        "2i",
+        lambda *names: [(gl.BindTexture, pair) for pair in zip(targets, names, strict=True)],
+        select=((gl.ActiveTexture, (api.TEXTURE0 + unit,)),),
+    )
 
 
 def _image_unit(gl: api.Functions, unit: int) -> Setting:

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,7 +15,7 @@ from webgl_engine.gl.driver import Driver
 from webgl_engine.gl.pool import Pool
 from webgl_engine.gl.programs import ProgramCache, read_shader
 from webgl_engine.gl.staging import StagingBuffer
-from webgl_engine.gl.texture import TexelFormat, Texture, TextureSpec
+from webgl_engine.gl.texture import TexelFormat, Texture, Texture2D, TextureSpec
 from webgl_engine.tensors.dtypes import Array
 
 # Below this, the driver's own copy is as quick as a staging buffer.
@@ -23,6 +23,7 @@ _STAGED_UPLOAD_BYTES = 1 << 17
 # One core copies about 5 GB/s, a tenth of what the bus carries.
 _BYTES_PER_COPY_THREAD = 1 << 20
 _COPY_THREADS = min(os.cpu_count() or 1, 8)
+_START = ctypes.c_ssize_t(0)
 
 
 def as_bytes(array: Array) -> Array:
@@ -32,34 +33,22 @@ def as_bytes(array: Array) -> Array:
 
 def upload(driver: Driver, texture: Texture, data: Array, pool: Pool | None = None) -> None:
     """Fill the texture's first texels, through a staging buffer of `pool` if that is faster."""
-    gl, texel_bytes = driver.gl, texture.format.texel_bytes
-    data = as_bytes(data)
-    whole, spare = divmod(data.size, texel_bytes)
-
-    def write(first: int, count: int, address: int) -> None:
-        for x, y, width, height, pointer in _rectangles(texture, first, count, address):
-            driver.blocking.TexSubImage2D(
-                api.TEXTURE_2D, 0, x, y, width, height, *texture.format.pixel_arguments, pointer
-            )
-
-    gl.ActiveTexture(api.TEXTURE0)
-    gl.BindTexture(api.TEXTURE_2D, texture.name)
+    data, staging = as_bytes(data), None
     if pool and driver.maps_buffers and data.size >= _STAGED_UPLOAD_BYTES:
-        buffer = pool.buffer(data.size)
-        try:
-            _copy(buffer.memory[: data.size], data)
-            gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, buffer.name)
-            write(0, whole, 0)
-        finally:
-            gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, 0)
-            buffer.mark_busy()
-            pool.give_back(buffer)
-    else:
-        write(0, whole, data.ctypes.data)
-    if spare:
-        last = np.zeros(texel_bytes, np.uint8)
-        last[:spare] = data[-spare:]
-        write(whole, 1, last.ctypes.data)
+        staging = pool.buffer(data.size)
+    try:
+        if staging:
+            _copy(staging.memory[: data.size], data)
+        if isinstance(texture, Texture2D):
+            _write_pixels(driver, texture, data, staging)
+        elif staging:
+            _copy_buffer(driver, staging.name, texture.buffer, data.size)
+        else:
+            _access_buffer(driver, driver.blocking.BufferSubData, texture.buffer, data)
+    finally:
+        if pool and staging:
+            staging.mark_busy()
+            pool.give_back(staging)
     driver.stats.bytes_uploaded += data.size
 
 
@@ -81,8 +70,11 @@ class Download:
         texels = -(-out.size // texture.format.texel_bytes)
         self._buffer = self._pool.buffer(texels * texture.format.texel_bytes)
         try:
-            driver.gl.BindBuffer(api.PIXEL_PACK_BUFFER, self._buffer.name)
-            _read_pixels(driver, texture, 0, texels, 0)
+            if isinstance(texture, Texture2D):
+                driver.gl.BindBuffer(api.PIXEL_PACK_BUFFER, self._buffer.name)
+                _read_pixels(driver, texture, 0, texels, 0)
+            else:
+                _copy_buffer(driver, texture.buffer, self._buffer.name, out.size)
         finally:
             driver.gl.BindBuffer(api.PIXEL_PACK_BUFFER, 0)
             self._buffer.mark_busy()
@@ -128,7 +120,57 @@ class EncodedDownload(Download):
             self._pool.give_back(scratch)
 
 
+def _copy_buffer(driver: Driver, source: int, target: int, byte_count: int) -> None:
+    gl = driver.gl
+    try:
+        gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, source)
+        gl.BindBuffer(api.PIXEL_PACK_BUFFER, target)
+        size = ctypes.c_ssize_t(byte_count)
+        gl.CopyBufferSubData(api.PIXEL_UNPACK_BUFFER, api.PIXEL_PACK_BUFFER, _START, _START, size)
+    finally:
+        gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, 0)
+        gl.BindBuffer(api.PIXEL_PACK_BUFFER, 0)
+
+
+def _access_buffer(driver: Driver, access: Callable[..., int], buffer: int, data: Array) -> None:
+    """`access` is glBufferSubData or glGetBufferSubData."""
+    size, address = ctypes.c_ssize_t(data.size), ctypes.c_void_p(data.ctypes.data)
+    try:
+        driver.gl.BindBuffer(api.PIXEL_PACK_BUFFER, buffer)
+        access(api.PIXEL_PACK_BUFFER, _START, size, address)
+    finally:
+        driver.gl.BindBuffer(api.PIXEL_PACK_BUFFER, 0)
+
+
+def _write_pixels(
+    driver: Driver, texture: Texture2D, data: Array, staging: StagingBuffer | None
+) -> None:
+    gl, texel_bytes = driver.gl, texture.format.texel_bytes
+    whole, spare = divmod(data.size, texel_bytes)
+
+    def write(first: int, count: int, address: int) -> None:
+        for x, y, width, height, pointer in _rectangles(texture, first, count, address):
+            driver.blocking.TexSubImage2D(
+                api.TEXTURE_2D, 0, x, y, width, height, *texture.format.pixel_arguments, pointer
+            )
+
+    gl.ActiveTexture(api.TEXTURE0)
+    gl.BindTexture(api.TEXTURE_2D, texture.name)
+    try:
+        gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, staging.name if staging else 0)
+        write(0, whole, 0 if staging else data.ctypes.data)
+    finally:
+        gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, 0)
+    if spare:
+        last = np.zeros(texel_bytes, np.uint8)
+        last[:spare] = data[-spare:]
+        write(whole, 1, last.ctypes.data)
+
+
 def _read_now(driver: Driver, texture: Texture, out: Array) -> None:
+    if not isinstance(texture, Texture2D):
+        _access_buffer(driver, driver.blocking.GetBufferSubData, texture.buffer, out)
+        return
     whole, spare = divmod(out.size, texture.format.texel_bytes)
     _read_pixels(driver, texture, 0, whole, out.ctypes.data)
     if spare:
@@ -137,14 +179,14 @@ def _read_now(driver: Driver, texture: Texture, out: Array) -> None:
         out[-spare:] = last[:spare]
 
 
-def _read_pixels(driver: Driver, texture: Texture, first: int, count: int, address: int) -> None:
+def _read_pixels(driver: Driver, texture: Texture2D, first: int, count: int, address: int) -> None:
     driver.attach(texture.name)
     for x, y, width, height, pointer in _rectangles(texture, first, count, address):
         driver.blocking.ReadPixels(x, y, width, height, *texture.format.pixel_arguments, pointer)
 
 
 def _rectangles(
-    texture: Texture, first: int, count: int, address: int
+    texture: Texture2D, first: int, count: int, address: int
 ) -> Iterator[tuple[int, int, int, int, ctypes.c_void_p]]:
     """Whole rows, then a part of one. The texels start a row or lie within one."""
     y, x = divmod(first, texture.width)

@@ -29,6 +29,7 @@ class OpenModel:
         self.inputs, self.outputs = model.inputs, model.outputs
         self.overridable, self.metadata = model.overridable, model.metadata
         self.handler = InferenceHandler(device)
+        self.handler.use_buffer_textures()
         self.device = self.handler.device
         self._recipe = recipe
         self._policy = FallbackPolicy(recipe.fallback)

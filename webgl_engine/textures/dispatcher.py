@@ -12,6 +12,7 @@ import numpy as np
 from webgl_engine.errors import ClosedError, InvalidArgumentError
 from webgl_engine.gl.api import MAX_TARGETS
 from webgl_engine.gl.device import Device, default_device, gpu_of, service_of
+from webgl_engine.gl.texture import FLAT
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape
 from webgl_engine.textures.copies import conversion, same_order, starts_with
@@ -52,8 +53,13 @@ class Dispatcher:
         self.tape: Tape | None = None
         self.timings: list[Timing] | None = None
         self.label = ""
+        self._max_buffer_texels = 0
         release = functools.partial(self.manager.later, TensorManager.release_all, self.owner)
         self._finalizer = weakref.finalize(self, release)
+
+    def use_buffer_textures(self) -> None:
+        """They are faster, but moderngl has no class for them: for textures that nobody sees."""
+        self._max_buffer_texels = self.gpu.capabilities.max_buffer_texels
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -139,7 +145,7 @@ class Dispatcher:
         if slot is None and desc.offset == 0 and desc.is_contiguous:
             home = self.existing_home(storage)
             if home and same_order(home, desc.shape, layout):
-                return home
+                return home if self._max_buffer_texels or home.spec.width != FLAT else None
         return slot
 
     def _uploads_directly(self, storage: Storage) -> bool:
@@ -174,7 +180,8 @@ class Dispatcher:
 
     def _new_slot(self, dtype: DType, shape: Shape, layout: Layout) -> Slot:
         layout = layout.for_rank(len(shape))
-        spec = texture_spec(dtype, shape, layout, self.gpu.capabilities.max_texture_size)
+        side = self.gpu.capabilities.max_texture_size
+        spec = texture_spec(dtype, shape, layout, side, self._max_buffer_texels)
         return Slot(self.manager, dtype, shape, layout, spec)
 
     def _keep_twin(self, storage: Storage, view: TensorDesc, layout: Layout, slot: Slot) -> Slot:

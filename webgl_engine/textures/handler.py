@@ -31,7 +31,7 @@ class TextureData:
 
     @property
     def texture(self) -> "moderngl.Texture":
-        return self.slot.texture.handle
+        return self.slot.manager.handle(self.slot.live_id())
 
     def __repr__(self) -> str:
         return f"<TextureData {self.tensor!r} in {self.layout}>"
@@ -163,6 +163,7 @@ def place_on(device: Device, tensor: Tensor) -> Tensor:
         return tensor.view(tensor.desc)
     array = tensor.numpy()
     with InferenceHandler(device) as handler, handler.active():
+        handler.use_buffer_textures()
         slot = handler.home(Storage.holding(array))
         handler.manager.disown(slot.live_id())
     return Storage(array.dtype, array.shape, slot=slot).tensor()

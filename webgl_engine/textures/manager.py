@@ -16,7 +16,7 @@ from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.gl import transfers
 from webgl_engine.gl.device import Device, gpu_of
 from webgl_engine.gl.pool import Pool
-from webgl_engine.gl.texture import Texture, TextureSpec
+from webgl_engine.gl.texture import FLAT, Texture, Texture2D, TextureSpec
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import FLOAT16, Array, DType, Shape, as_dtype
 from webgl_engine.textures.layouts import UNPACKED, Layout
@@ -28,12 +28,16 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def texture_spec(dtype: DType, shape: Shape, layout: Layout, max_side: int) -> TextureSpec:
+@functools.lru_cache(maxsize=4096)
+def texture_spec(
+    dtype: DType, shape: Shape, layout: Layout, max_side: int, max_buffer_texels: int = 0
+) -> TextureSpec:
     check_size(shape)
     stored = layout.stored_shape(shape)
     check_size(stored)
     texels = -(-prod(stored) // layout.lanes(dtype))
-    return TextureSpec.fitting(layout.texel_format(dtype), texels, max_side)
+    spec = TextureSpec.fitting(layout.texel_format(dtype), texels, max_side)
+    return spec._replace(width=FLAT) if 0 < texels <= max_buffer_texels else spec
 
 
 @dataclass(slots=True)
@@ -81,7 +85,7 @@ class TensorManager:
         owner: Hashable = None,
     ) -> int:
         """An id for the application's own texture, which is never pooled or deleted."""
-        wrapped, dtype, shape = Texture(texture), as_dtype(dtype), TensorDesc(dtype, shape).shape
+        wrapped, dtype, shape = Texture2D(texture), as_dtype(dtype), TensorDesc(dtype, shape).shape
         codes = {UNPACKED.texel_format(dtype).code, f"{dtype.kind}{min(dtype.itemsize, 4)}"}
         if dtype == np.uint8:
             codes.add("f1")
@@ -136,7 +140,7 @@ class TensorManager:
             if entry.external:
                 if (dtype, byte_count) != (entry.dtype, entry.byte_count):
                     raise InvalidArgumentError(f"tensor {tensor_id} is a registered texture")
-            elif texture and texture.serves(spec):
+            elif isinstance(texture, Texture2D) and texture.serves(spec):
                 logger.debug("tensor %d keeps texture %d", tensor_id, texture.name)
             else:
                 if keep_contents and texture:
@@ -147,7 +151,7 @@ class TensorManager:
             entry.dtype, entry.shape, entry.pending = dtype, shape, None
             if contents is not None:
                 self._write(entry, contents)
-            return self.texture(tensor_id).handle
+            return self.handle(tensor_id)
 
     def download(self, tensor_id: int, out: Array | bytearray | memoryview | None = None) -> Array:
         """The contents, in `out` if given. An upload that is still held comes back as bytes."""
@@ -215,6 +219,11 @@ class TensorManager:
         if texture is None:
             raise InvalidArgumentError(f"tensor {tensor_id} has no texture yet")
         return texture
+
+    def handle(self, tensor_id: int) -> "moderngl.Texture":
+        texture = self.texture(tensor_id)
+        assert isinstance(texture, Texture2D)
+        return texture.handle
 
     def write(self, tensor_id: int, array: Array) -> None:
         self._write(self._entry(tensor_id), array)
