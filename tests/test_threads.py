@@ -19,6 +19,7 @@ from support import make_model, node, normal
 
 import webgl_engine as we
 from webgl_engine.errors import ClosedError, DeviceError
+from webgl_engine.gl import egl
 from webgl_engine.gl.binding import current_binding
 from webgl_engine.gl.device import gpu_of
 from webgl_engine.gl.host import is_released
@@ -334,6 +335,50 @@ def test_a_context_destroyed_under_the_engine_is_an_error():
         assert ctypes.CDLL("libEGL.so.1").eglDestroyContext(display, context)
         with pytest.raises(DeviceError, match="destroyed or lost"):
             assert_answers(session)
+
+
+def test_the_context_asks_to_be_told_of_a_reset(device):
+    reset_notification_strategy, lose_context_on_reset = 0x8256, 0x8252
+    gpu = gpu_of(device)
+    with gpu.current:
+        assert gpu.driver.gl.integer(reset_notification_strategy) == lose_context_on_reset
+
+
+def test_a_driver_that_cannot_tell_of_a_reset_still_opens(monkeypatch):
+    monkeypatch.setattr(egl, "_LOSE_CONTEXT_ON_RESET", 1)  # Every driver refuses this strategy.
+    with we.Device(stage="compute") as device:
+        assert_answers(we.InferenceSession(MODEL, device=device))
+
+
+def test_opening_a_device_leaves_the_threads_choice_of_api():
+    library, opengl_es = ctypes.CDLL("libEGL.so.1"), 0x30A0
+
+    def open_and_run():
+        assert library.eglBindAPI(opengl_es)
+        with we.Device() as device:
+            assert_answers(we.InferenceSession(MODEL, device=device))
+        return library.eglQueryAPI()
+
+    assert on_new_thread(open_and_run) == opengl_es
+
+
+def test_the_context_of_a_texture_can_be_entered_and_attached_to():
+    with we.Device() as device:
+        manager, values = we.TensorManager(device), np.arange(4, dtype=np.int32)
+        tensor_id = manager.reserve()
+        manager.upload(tensor_id, values)
+        texture = manager.ensure(tensor_id, "int32", [4])
+        with texture.ctx:
+            assert texture.read() == values.tobytes()
+        with we.Device.attach(texture.ctx) as attached:
+            assert_answers(we.InferenceSession(MODEL, device=attached))
+
+
+def test_closing_a_device_destroys_its_context():
+    with we.Device() as device:
+        binding = gpu_of(device).context.binding
+    with pytest.raises(DeviceError, match="destroyed"):
+        on_new_thread(binding.bind)
 
 
 @pytest.mark.parametrize("sign", ["reset status", "error flag"])

@@ -4,12 +4,14 @@ import functools
 import logging
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import moderngl
 
 from webgl_engine.errors import DeviceError
+from webgl_engine.gl import egl
 from webgl_engine.gl.binding import Binding, current_binding, switch
+from webgl_engine.gl.host import wrap_current
 from webgl_engine.gl.selection import (
     CUDA_VARIABLE,
     USES_EGL,
@@ -139,14 +141,22 @@ def open_device(index: int) -> Context:
 
 
 def _create(index: int) -> moderngl.Context:
-    settings: dict[str, Any] = {}
-    if USES_EGL:
-        libraries = {"libegl": "libEGL.so.1", "libgl": "libOpenGL.so.0"}
-        settings = {"backend": "egl", "device_index": index, **libraries}
     # NVIDIA gives exactly the version asked for, so ask for the better one first.
     for version in (430, 330):
         try:
-            return moderngl.create_context(version, standalone=True, **settings)
+            if USES_EGL:
+                return _create_with_egl(index, version)
+            return moderngl.create_context(version, standalone=True)
         except Exception as error:  # glcontext raises nothing more specific.
             failure = error
     raise DeviceError(str(failure))
+
+
+def _create_with_egl(index: int, version: int) -> moderngl.Context:
+    context = egl.EglContext(egl.devices()[index], version)
+    try:
+        context.__enter__()
+        return wrap_current(context)
+    except BaseException:
+        context.release()
+        raise

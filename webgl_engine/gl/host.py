@@ -11,6 +11,7 @@ import moderngl
 from webgl_engine.errors import DeviceError, InvalidArgumentError
 from webgl_engine.gl import api
 from webgl_engine.gl.binding import Binding, current_binding, switch
+from webgl_engine.gl.egl import EglContext
 from webgl_engine.gl.state import (
     PRIMITIVE_RESTART,
     SavedState,
@@ -55,9 +56,12 @@ def binding_of(context: moderngl.Context | None) -> Binding:
     return binding
 
 
-def wrap_current() -> moderngl.Context:
-    """A moderngl context on the current one. Its state and moderngl's default stay as they are."""
-    loader = _moderngl.DefaultLoader()
+def wrap_current(loader: EglContext | None = None) -> moderngl.Context:
+    """A moderngl context on the current one. Its state and moderngl's default stay as they are.
+
+    Releasing it releases the `loader`, if one is given.
+    """
+    loader = loader or _moderngl.DefaultLoader()
     gl = api.Functions(loader.load_opengl_function, hold_gil=True)
     version = gl.string(_VERSION)
     if version.startswith("OpenGL ES") or version < "3.3":

@@ -3,20 +3,16 @@
 import ctypes
 import os
 import sys
-import uuid
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from webgl_engine.errors import DeviceError
+from webgl_engine.gl import egl
 
 DEVICE_VARIABLE = "WEBGL_ENGINE_DEVICE"
 STAGE_VARIABLE = "WEBGL_ENGINE_STAGE"
 CUDA_VARIABLE = "CUDA_VISIBLE_DEVICES"
 USES_EGL = sys.platform not in ("darwin", "win32")
-
-_EGL_EXTENSIONS = 0x3055
-_EGL_DEVICE_UUID = 0x335C
-_MAX_DEVICES = 256
 
 
 class Adapter(NamedTuple):
@@ -52,26 +48,14 @@ def list_adapters() -> list[Adapter]:
     """The devices that EGL lists; OSError without EGL. Other platforms offer just their default."""
     if not USES_EGL:
         return [Adapter(0)]
-    egl = ctypes.CDLL("libEGL.so.1")
-    egl.eglGetProcAddress.restype = ctypes.c_void_p
+    return [_describe(number, device) for number, device in enumerate(egl.devices())]
 
-    def call(name: str, *arguments: Any, returns: Any = ctypes.c_uint) -> Any:
-        address = egl.eglGetProcAddress(name.encode())
-        return address and ctypes.CFUNCTYPE(returns)(address)(*arguments)
 
-    def describe(number: int, handle: ctypes.c_void_p) -> Adapter:
-        found = call("eglQueryDeviceStringEXT", handle, _EGL_EXTENSIONS, returns=ctypes.c_char_p)
-        if b"EGL_NV_device_cuda" not in (found or b""):
-            return Adapter(number)
-        raw, size = ctypes.create_string_buffer(16), ctypes.c_int()
-        known = b"EGL_EXT_device_persistent_id" in found and call(
-            "eglQueryDeviceBinaryEXT", handle, _EGL_DEVICE_UUID, 16, raw, ctypes.byref(size)
-        )
-        return Adapter(number, True, f"GPU-{uuid.UUID(bytes=raw.raw)}" if known else None)
-
-    handles, count = (ctypes.c_void_p * _MAX_DEVICES)(), ctypes.c_int()
-    call("eglQueryDevicesEXT", _MAX_DEVICES, handles, ctypes.byref(count))
-    return [describe(number, ctypes.c_void_p(handles[number])) for number in range(count.value)]
+def _describe(number: int, device: egl.Handle) -> Adapter:
+    if "EGL_NV_device_cuda" not in egl.extensions_of(device):
+        return Adapter(number)
+    uuid = egl.uuid_of(device)
+    return Adapter(number, True, f"GPU-{uuid}" if uuid else None)
 
 
 def allowed_adapters(adapters: Sequence[Adapter]) -> list[Adapter]:
