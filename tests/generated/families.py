@@ -328,7 +328,9 @@ def select(b):
         b.add("NonZero", x)
     else:
         axis = b.axis(x)
-        b.add("Compress", x, b.weight(bool, (x.shape[axis],)), axis=axis, exact=True)
+        # After NonZero or Compress, the length of an axis differs between the runs.
+        length = min(array.shape[axis] for array in x.tracks)
+        b.add("Compress", x, b.weight(bool, (length,)), axis=axis, exact=True)
 
 
 def subgraph(nodes, inputs, outputs):

@@ -19,6 +19,8 @@ class Unsuitable(Exception):
 def scale_of(array):
     """What an error in each value is measured against."""
     sizes = np.where(np.isfinite(array), abs(array), 0).astype(np.float64)
+    # An infinite scale would excuse any error.
+    sizes = np.minimum(sizes, np.finfo(np.float64).max / 2)
     return sizes + 0.1 * max(sizes.max(initial=0), 1)
 
 
@@ -29,7 +31,7 @@ def difference(actual, expected, share=1.0):
     wrong = actual != expected
     if expected.dtype.kind == "f":
         allowed = share * TOLERANCE[expected.itemsize] * scale_of(expected)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             close = abs(actual.astype(np.float64) - expected) <= allowed
         wrong = wrong & ~close & ~(np.isnan(actual) & np.isnan(expected))
     if not wrong.any():
