@@ -1,122 +1,197 @@
 {# softmax(scale * Q K' + mask) V without writing the scores out. A work group takes QUERIES
-   queries of one head through all the keys, KEYS at a time, keeping a running maximum and sum.
-   Eight threads share a query: each scores four keys, then sums its own quads of the output. #}
-{% set output_quads = range((value_quads + 7) // 8) %}
-{% set threads = 8 * group_queries %}
-{% set staged = [("k", head_quads), ("v", value_quads)] %}
-const int QUERIES = {{ group_queries }}, KEYS = 32;
-const int HEAD_QUADS = {{ head_quads }}, VALUE_QUADS = {{ value_quads }};
-layout(local_size_x = {{ threads }}) in;
+   queries of one head through all the keys, KEYS at a time, keeping a running maximum.
+   Keys and values pass through one shared tile in parts, while the next part waits in registers.
+   See `AttentionTiling` for the sizes. #}
+{% set t = tiling %}
+{% set rows, columns = range(t.rows), range(t.value_columns) %}
+const int ACROSS = {{ t.across }}, DOWN = {{ t.down }}, QUERIES = {{ t.queries }}, KEYS = {{ t.keys }};
+const int HEAD_QUADS = {{ t.head_quads }}, VALUE_QUADS = {{ t.value_quads }};
+const int KEY_PARTS = {{ t.key_parts }}, STEP = {{ t.head_step }};
+const int VALUE_PARTS = {{ t.value_parts }}, PART_KEYS = KEYS / VALUE_PARTS;
+const int VALUE_ACROSS = {{ t.value_across }}, SLICES = ACROSS / VALUE_ACROSS;
+layout(local_size_x = {{ t.threads }}) in;
 
 // Odd strides avoid bank conflicts.
-shared vec4 q_tile[QUERIES][HEAD_QUADS | 1];
-shared vec4 k_tile[KEYS][HEAD_QUADS | 1];
-shared vec4 v_tile[KEYS][VALUE_QUADS | 1];
-shared vec4 weights[QUERIES][KEYS / 4 + 1];
-shared float peaks[QUERIES][8];
+shared vec4 q_tile[QUERIES][(KEY_PARTS * STEP) | 1];
+shared vec4 tile[{{ t.tile_quads }}];
+shared vec4 weights[QUERIES][ACROSS + 1];
+shared float by_thread[QUERIES][ACROSS + 4];
 
-// Neighbouring threads score keys four apart, which this puts in neighbouring rows.
-int tile_row(int key) { return (key & 3) * (KEYS / 4) + (key >> 2); }
+int batch, head, keys;
+uint id;
+vec4 waiting[{{ [t.key_shares | length, t.value_shares | length] | max }}];
 
-float add_products(float sum, vec4 a, vec4 b) {
-    return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+// A part of the keys is STEP quads of each.
+void fetch_keys(int first, int part) {
+{% for share in t.key_shares %}
+    {
+        int key = first + int((id + {{ share }}u) / uint(STEP)), quad = part * STEP + int((id + {{ share }}u) % uint(STEP));
+        waiting[{{ loop.index0 }}] = key < keys && quad < HEAD_QUADS ? get4_k(batch, head, key, quad) : vec4(0);
+    }
+{% endfor %}
 }
 
-{# Each thread's share of the next keys and values waits in registers. #}
-{% macro fetch(first) %}
-  {% for name, width in staged %}
-    {% for share in range(0, 32 * width, threads) %}
-        {
-            int key = {{ first }} + (id + {{ share }}) / {{ width }}, quad = (id + {{ share }}) % {{ width }};
-            next_{{ name }}{{ loop.index0 }} = key < keys ? get4_{{ name }}(batch, head, key, quad) : vec4(0);
-        }
-    {% endfor %}
-  {% endfor %}
-{% endmacro %}
+void stage_keys() {
+{% for share in t.key_shares %}
+    if (id + {{ share }}u < uint(KEYS * STEP)) {
+        // Neighbouring threads score keys four apart, which this puts in neighbouring rows.
+        uint key = (id + {{ share }}u) / uint(STEP), row = (key & 3u) * uint(ACROSS) + (key >> 2);
+        tile[row * uint(STEP | 1) + (id + {{ share }}u) % uint(STEP)] = waiting[{{ loop.index0 }}];
+    }
+{% endfor %}
+}
+
+// A part of the values is PART_KEYS whole rows.
+void fetch_values(int first) {
+{% for share in t.value_shares %}
+    {
+        int key = first + int((id + {{ share }}u) / uint(VALUE_QUADS)), quad = int((id + {{ share }}u) % uint(VALUE_QUADS));
+        waiting[{{ loop.index0 }}] = key < keys ? get4_v(batch, head, key, quad) : vec4(0);
+    }
+{% endfor %}
+}
+
+void stage_values() {
+{% for share in t.value_shares %}
+    if (id + {{ share }}u < uint(PART_KEYS * VALUE_QUADS)) tile[id + {{ share }}u] = waiting[{{ loop.index0 }}];
+{% endfor %}
+}
+
+float add_products(float sum, vec4 a, vec4 b) {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
 
 void compute(int group) {
-    int heads = q_shape[1], queries = q_shape[2], keys = k_shape[2];
+    int heads = q_shape[1], queries = q_shape[2];
     int tiles = (queries + QUERIES - 1) / QUERIES, matrix = group / tiles;
     int first_query = (group - matrix * tiles) * QUERIES;
-    int batch = matrix / heads, head = matrix - batch * heads;
+    batch = matrix / heads, head = matrix - batch * heads, keys = k_shape[2];
     // Threads zigzag between pairs of queries, as in product/tiles.glsl.
-    int id = int(gl_LocalInvocationID.x), x = (id >> 1) & 7, y = (id & 1) + 2 * (id >> 4);
-    int query = first_query + y;
+    id = gl_LocalInvocationID.x;
+    int x = int((id >> 1 & 7u) + id / uint(8 * DOWN) * 8u), y = int((id & 1u) + (id >> 4) % uint(DOWN / 2) * 2u);
+    // For the values, the threads across are SLICES teams that each take some of the keys.
+    int column = x % VALUE_ACROSS, slice = x / VALUE_ACROSS;
 
-{% for name, width in staged %}
-  {% for share in range(0, 32 * width, threads) %}
-    vec4 next_{{ name }}{{ loop.index0 }};
+    fetch_keys(0, 0);
+{% for i in rows %}
+    int line{{ i }} = y + {{ i }} * DOWN, query{{ i }} = min(first_query + line{{ i }}, queries - 1);
+  {% for first in range(0, t.key_parts * t.head_step, t.across) %}
+    if (x + {{ first }} < KEY_PARTS * STEP) {
+        q_tile[line{{ i }}][x + {{ first }}] = x + {{ first }} < HEAD_QUADS ? get4_q(batch, head, query{{ i }}, x + {{ first }}) : vec4(0);
+    }
   {% endfor %}
-{% endfor %}
-{{ fetch(0) }}
-{% for first in range(0, head_quads, 8) %}
-    if (x + {{ first }} < HEAD_QUADS) q_tile[y][x + {{ first }}] = get4_q(batch, head, min(query, queries - 1), x + {{ first }});
-{% endfor %}
-    float peak = -INFINITY, total = 0.0;
-{% for j in output_quads %}
-    vec4 sum{{ j }} = vec4(0);
+    float peak{{ i }} = -INFINITY, total{{ i }} = 0.0;
+    vec4 {% for j in columns %}sum{{ i }}_{{ j }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor %}
+
 {% endfor %}
 
     for (int first = 0; first < keys; first += KEYS) {
-{% for name, width in staged %}
-  {% for share in range(0, 32 * width, threads) %}
-        if (id + {{ share }} < KEYS * {{ width }}) {
-            {{ name }}_tile[tile_row((id + {{ share }}) / {{ width }})][(id + {{ share }}) % {{ width }}] = next_{{ name }}{{ loop.index0 }};
-        }
-  {% endfor %}
+        // This thread scores four keys for each of its queries.
+        int remaining = keys - first - 4 * x;
+{% for i in rows %}
+        vec4 scores{{ i }} = vec4(0);
+  {% if "mask" in inputs %}
+        vec4 mask{{ i }} = get4_mask(batch, head, query{{ i }}, min(first / 4 + x, (keys - 1) >> 2));
+  {% endif %}
 {% endfor %}
-        barrier();
-        if (first + KEYS < keys) {
-{{ fetch("first + KEYS") }}        }
-
-{% if "mask" in inputs %}
-        vec4 mask = get4_mask(batch, head, min(query, queries - 1), min(first / 4 + x, (keys - 1) >> 2));
-{% endif %}
-        vec4 scores = vec4(0);
-        for (int quad = 0; quad < HEAD_QUADS; quad++) {
-            vec4 q = q_tile[y][quad];
-{% for lane in range(4) %}
-            scores[{{ lane }}] = add_products(scores[{{ lane }}], q, k_tile[{{ 8 * lane }} + x][quad]);
-{% endfor %}
-        }
-        scores = scores * scale{% if "mask" in inputs %} + mask{% endif %};
-        bvec4 exists = lessThan(ivec4(0, 1, 2, 3), ivec4(keys - first - 4 * x));
-        scores = mix(vec4(-INFINITY), scores, exists);
-        peaks[y][x] = max(max(scores.x, scores.y), max(scores.z, scores.w));
-        barrier();
-
-        float old_peak = peak;
-        for (int other = 0; other < 8; other++) peak = max(peak, peaks[y][other]);
-        // While every key so far is masked, -inf - -inf would be NaN.
-        float shift = max(peak, -3.4028235e38);
-        precise float drop = old_peak - shift;
-        precise vec4 shifted = scores - shift;
-        weights[y][x] = exp(shifted);
-        float decay = exp(drop);
-        total *= decay;
-{% for j in output_quads %}
-        sum{{ j }} *= decay;
-{% endfor %}
-        barrier();
-
-        for (int n = 0; n < KEYS / 4; n++) {
-            vec4 weight = weights[y][n];
-            total += (weight.x + weight.y) + (weight.z + weight.w);
-{% for j in output_quads %}
+        for (int part = 0; part < KEY_PARTS; part++) {
+            stage_keys();
+            barrier();
+            if (part + 1 < KEY_PARTS) fetch_keys(first, part + 1);
+            else fetch_values(first);
+            if (remaining > 0) {
+                vec4 q, k[4];
+{% for quad in range(t.head_step) %}
   {% for lane in range(4) %}
-            sum{{ j }} += weight[{{ lane }}] * v_tile[{{ 8 * lane }} + n][min(x + {{ 8 * j }}, VALUE_QUADS - 1)];
+                k[{{ lane }}] = tile[({{ lane }} * ACROSS + x) * (STEP | 1) + {{ quad }}];
+  {% endfor %}
+  {% for i in rows %}
+                q = q_tile[line{{ i }}][part * STEP + {{ quad }}];
+    {% for lane in range(4) %}
+                scores{{ i }}[{{ lane }}] = add_products(scores{{ i }}[{{ lane }}], q, k[{{ lane }}]);
+    {% endfor %}
   {% endfor %}
 {% endfor %}
+            }
+            if (part + 1 < KEY_PARTS) barrier();
         }
+        bvec4 exists = lessThan(ivec4(0, 1, 2, 3), ivec4(remaining));
+{% for i in rows %}
+        scores{{ i }} = mix(vec4(-INFINITY), scores{{ i }} * scale{% if "mask" in inputs %} + mask{{ i }}{% endif %}, exists);
+        by_thread[line{{ i }}][x] = max(max(scores{{ i }}.x, scores{{ i }}.y), max(scores{{ i }}.z, scores{{ i }}.w));
+{% endfor %}
         barrier();
+
+{% for i in rows %}
+        {
+            float old_peak = peak{{ i }};
+            for (int other = 0; other < ACROSS; other++) peak{{ i }} = max(peak{{ i }}, by_thread[line{{ i }}][other]);
+            // While every key so far is masked, -inf - -inf would be NaN.
+            float shift = max(peak{{ i }}, -3.4028235e38);
+            precise float drop = old_peak - shift;
+            precise vec4 shifted = scores{{ i }} - shift;
+            vec4 weight = exp(shifted);
+            float decay = exp(drop);
+            weights[line{{ i }}][x] = weight;
+            total{{ i }} = total{{ i }} * decay + (weight.x + weight.y) + (weight.z + weight.w);
+  {% for j in columns %}
+            sum{{ i }}_{{ j }} *= decay;
+  {% endfor %}
+        }
+{% endfor %}
+
+        for (int part = 0; part < VALUE_PARTS; part++) {
+            int next = first + (part + 1) * PART_KEYS;
+            stage_values();
+            barrier();
+            if (part + 1 < VALUE_PARTS) fetch_values(next);
+            else fetch_keys(next, 0);
+            vec4 v;
+{% for offset in range(0, t.across // t.value_parts, t.slices) %}
+            {
+                int n = {{ offset }} + slice;
+  {% for i in rows %}
+                vec4 weight{{ i }} = weights[line{{ i }}][part * (PART_KEYS / 4) + n];
+  {% endfor %}
+  {% for lane in range(4) %}
+    {% for j in columns %}
+                v = tile[(4 * n + {{ lane }}) * VALUE_QUADS + min(column + {{ j }} * VALUE_ACROSS, VALUE_QUADS - 1)];
+      {% for i in rows %}
+                sum{{ i }}_{{ j }} += weight{{ i }}[{{ lane }}] * v;
+      {% endfor %}
+    {% endfor %}
+  {% endfor %}
+            }
+{% endfor %}
+            barrier();
+            if (next >= keys) break;
+        }
     }
 
-    // The output is [batch, query, head, value], as the next product wants it.
-    int row = (batch * queries + query) * heads + head;
-    bool undefined = is_nan(total) || total == 0.0;
-{% for j in output_quads %}
-    if (query < queries && x + {{ 8 * j }} < VALUE_QUADS) {
-        store(row * VALUE_QUADS + x + {{ 8 * j }}, undefined ? vec4({{ "0" if zero_masked_rows else "NAN" }}) : sum{{ j }} / total);
+    // The threads of a query add up their totals, and the slices their sums, in a fixed order.
+{% for i in rows %}
+    by_thread[line{{ i }}][x] = total{{ i }};
+  {% if t.slices > 1 %}
+    weights[line{{ i }}][x] = sum{{ i }}_0;
+  {% endif %}
+{% endfor %}
+    barrier();
+{% for i in rows %}
+    if (slice == {{ i }} % SLICES && first_query + line{{ i }} < queries) {
+        float total = 0.0;
+        for (int other = 0; other < ACROSS; other++) total += by_thread[line{{ i }}][other];
+  {% if t.slices > 1 %}
+        sum{{ i }}_0 = vec4(0);
+        for (int other = 0; other < ACROSS; other += VALUE_ACROSS) sum{{ i }}_0 += weights[line{{ i }}][other + column];
+  {% endif %}
+        bool undefined = is_nan(total) || total == 0.0;
+        // The output is [batch, query, head, value], as the next product wants it.
+        int start = ((batch * queries + query{{ i }}) * heads + head) * VALUE_QUADS;
+  {% for j in columns %}
+        if (column + {{ j }} * VALUE_ACROSS < VALUE_QUADS) {
+            store(start + column + {{ j }} * VALUE_ACROSS, undefined ? vec4({{ "0" if zero_masked_rows else "NAN" }}) : sum{{ i }}_{{ j }} / total);
+        }
+  {% endfor %}
     }
 {% endfor %}
 }

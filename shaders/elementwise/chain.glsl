@@ -16,10 +16,10 @@ double opaque(double value) { return packDouble2x32(unpackDouble2x32(value) ^ ui
 }
 {% endmacro %}
 
-{# Statements that return the chain's results for one quad. Operands below `first` exist already. #}
-{% macro of_quad(expression, inputs, result_type, first=0) %}
+{# Statements that return the chain's results for one quad. #}
+{% macro of_quad(expression, inputs, result_type) %}
   {% set count = expression.parameter_types | length %}
-  {% for i in range(first, count) %}
+  {% for i in range(count) %}
     {{ inputs["operand%d" % i].type4 }} operand{{ i }} = get4_operand{{ i }}(row, quad);
   {% endfor %}
     return {{ result_type }}(

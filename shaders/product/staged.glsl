@@ -14,18 +14,27 @@ const int STAGE_SIZE = B_START + 4 * STEP * TILE_QUADS;
 {% macro fetch(first, part=0, parts=1) %}
   {% for share in a_shares %}
     {% if loop.index0 % parts == part %}
-        next_a{{ loop.index0 }} = {{ first }} + a_depth < depth_quads ? load_a(row{{ loop.index0 }}, a_place) : {{ V }}(0);
+        {{ only_within(share, a_count) }}next_a{{ loop.index0 }} = {{ or_zero(first ~ " + a_depth", "load_a(row%d, a_place)" % loop.index0) }};
     {% endif %}
   {% endfor %}
   {% for share in b_shares %}
     {% if (loop.index0 + a_shares | length) % parts == part %}
-        {
+        {{ only_within(share, b_count) }}{
             int line = b_line + {{ share // tiling.tile_quads }}, k = {{ first }} + (line >> 2);
-            next_b{{ loop.index0 }} = k < depth_quads ? load_b(batch, find_depth(k), line & 3, b_quad) : {{ V }}(0);
+            next_b{{ loop.index0 }} = {{ or_zero("k", "load_b(batch, find_depth(k), line & 3, b_quad)") }};
         }
     {% endif %}
   {% endfor %}
 {% endmacro %}
+
+{# The last share may be too small to give every thread a quad. #}
+{% macro only_within(share, count) -%}
+  {% if share + tiling.threads > count %}if (id < {{ count - share }}u) {% endif %}
+{%- endmacro %}
+
+{% macro or_zero(k, value) -%}
+  {% if whole_steps %}{{ value }}{% else %}{{ k }} < depth_quads ? {{ value }} : {{ V }}(0){% endif %}
+{%- endmacro %}
 
 void compute(int group) {
 {{ tiles.begin(tiling, V) }}
@@ -34,26 +43,26 @@ void compute(int group) {
     int b_quad = min(first_quad + int(id % uint(TILE_QUADS)), quads - 1);
 {% for share in a_shares %}
     Row row{{ loop.index0 }} = find_row(batch, min(first_row + a_line + {{ share // tiling.step }}, rows - 1));
-    {{ V }} next_a{{ loop.index0 }};
+    {{ V }} next_a{{ loop.index0 }} = {{ V }}(0);
 {% endfor %}
 {% for share in b_shares %}
-    {{ V }} next_b{{ loop.index0 }};
+    {{ V }} next_b{{ loop.index0 }} = {{ V }}(0);
 {% endfor %}
     Depth a_place = find_depth(a_depth);
 {{ fetch(0) }}
     int stage = 0;
     for (int first = 0; first < depth_quads; first += STEP) {
 {% for share in a_shares %}
-        {% if share + tiling.threads > a_count %}if (id < {{ a_count - share }}u) {% endif -%}
-        scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = next_a{{ loop.index0 }};
+        {{ only_within(share, a_count) }}scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = next_a{{ loop.index0 }};
 {% endfor %}
 {% for share in b_shares %}
-        {% if share + tiling.threads > b_count %}if (id < {{ b_count - share }}u) {% endif -%}
-        scratch[stage + B_START + int(id) + {{ share }}] = next_b{{ loop.index0 }};
+        {{ only_within(share, b_count) }}scratch[stage + B_START + int(id) + {{ share }}] = next_b{{ loop.index0 }};
 {% endfor %}
         barrier();
 {% if spread_fetches %}
-        a_place = find_depth(first + STEP + a_depth);
+        // The last round fetches its own stage again, which is cheaper than testing each fetch.
+        int ahead = first + STEP < depth_quads ? first + STEP : first;
+        a_place = find_depth(ahead + a_depth);
 {% else %}
         if (first + STEP < depth_quads) {
             a_place = find_depth(first + STEP + a_depth);
@@ -62,7 +71,7 @@ void compute(int group) {
 
 {% for offset in range(0, tiling.step, tiling.slices) %}
   {% if spread_fetches %}
-{{ fetch("first + STEP", loop.index0, [loop.length - 1, 1] | max) }}
+{{ fetch("ahead", loop.index0, [loop.length - 1, 1] | max) }}
   {% endif %}
         {
             int k = {{ offset }} + slice;

@@ -3,16 +3,14 @@
 {% macro declarations(tiling, V, T4) %}
 const int ACROSS = {{ tiling.across }}, DOWN = {{ tiling.down }}, SLICES = {{ tiling.slices }};
 const int THREADS = ACROSS * DOWN * SLICES;
-const int TILE_ROWS = {{ tiling.tile_rows }}, TILE_QUADS = {{ tiling.tile_quads }};
+const int TILE_ROWS = {{ tiling.tile_rows }}, TILE_QUADS = {{ tiling.tile_quads }}, TILE_SIZE = TILE_ROWS * TILE_QUADS;
 layout(local_size_x = {{ tiling.threads }}) in;
   {% if tiling.shared_quads %}
 shared {{ V }} scratch[{{ tiling.shared_quads }}];
   {% endif %}
 
-// A thread finishes all its quads before it stores any. A store in between would keep the
-// epilogues' fetches from overlapping.
-{{ T4 }} finish_at(int batch, int row, int quad, {{ V }} sums) {
-    return finish(sums, min(row, rows - 1) + batch * batch_rows, min(quad, quads - 1) + batch * batch_quads);
+Operands operands_at(int batch, int row, int quad) {
+    return fetch_operands(min(row, rows - 1) + batch * batch_rows, min(quad, quads - 1) + batch * batch_quads);
 }
 
 void store_at(int batch, int row, int quad, {{ T4 }} values) {
@@ -39,6 +37,13 @@ void store_at(int batch, int row, int quad, {{ T4 }} values) {
     {{ V }} {% for j in range(tiling.quads) %}sum{{ i }}_{{ j }} = {{ V }}(0){{ ";" if loop.last else ", " }}{% endfor %}
 
   {% endfor %}
+  {% if tiling.slices > 1 %}
+    // Once the slices have met, each thread finishes only a few quads. Their operands fit in registers.
+    {% for first in range(0, tiling.tile_rows * tiling.tile_quads, tiling.threads) %}
+    int row_{{ first }} = first_row + int((id + {{ first }}u) / uint(TILE_QUADS)), quad_{{ first }} = first_quad + int((id + {{ first }}u) % uint(TILE_QUADS));
+    Operands operands_{{ first }} = operands_at(batch, row_{{ first }}, quad_{{ first }});
+    {% endfor %}
+  {% endif %}
 {% endmacro %}
 
 {# Adds the products of lane `lane` of a0, a1, ... with the quad `b` to column `j` of the sums. #}
@@ -50,10 +55,11 @@ void store_at(int batch, int row, int quad, {{ T4 }} values) {
 
 {% macro end(tiling, V, T4) %}
   {% if tiling.slices == 1 %}
+    // A store between the quads would keep their epilogues' fetches from overlapping.
     int row = first_row + y, quad = first_quad + x;
     {% for i in range(tiling.rows) %}
       {% for j in range(tiling.quads) %}
-    {{ T4 }} result{{ i }}_{{ j }} = finish_at(batch, row + {{ i }} * DOWN, quad + {{ j }} * ACROSS, sum{{ i }}_{{ j }});
+    {{ T4 }} result{{ i }}_{{ j }} = finish(sum{{ i }}_{{ j }}, operands_at(batch, row + {{ i }} * DOWN, quad + {{ j }} * ACROSS));
       {% endfor %}
     {% endfor %}
     {% for i in range(tiling.rows) %}
@@ -63,7 +69,6 @@ void store_at(int batch, int row, int quad, {{ T4 }} values) {
     {% endfor %}
   {% else %}
     // The slices meet in shared memory. They are added in a fixed order, so that results repeat.
-    const int TILE_SIZE = TILE_ROWS * TILE_QUADS;
     {% for i in range(tiling.rows) %}
       {% for j in range(tiling.quads) %}
     scratch[slice * TILE_SIZE + (y + {{ i }} * DOWN) * TILE_QUADS + x + {{ j }} * ACROSS] = sum{{ i }}_{{ j }};
@@ -75,8 +80,7 @@ void store_at(int batch, int row, int quad, {{ T4 }} values) {
         int place = int(id) + {{ first }};
         {{ V }} total = scratch[place];
         for (int other = 1; other < SLICES; other++) total += scratch[other * TILE_SIZE + place];
-        int row = first_row + place / TILE_QUADS, quad = first_quad + place % TILE_QUADS;
-        store_at(batch, row, quad, finish_at(batch, row, quad, total));
+        store_at(batch, row_{{ first }}, quad_{{ first }}, finish(total, operands_{{ first }}));
     }
     {% endfor %}
   {% endif %}

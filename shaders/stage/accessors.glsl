@@ -97,12 +97,22 @@ int {{ n }}_row({{ listed("int i#", last) }}) {
 {% if x.quad_read %}
 {{ x.type4 }} {{ n }}_quad(int row, int quad) {
     int left = {{ n }}_shape[{{ last }}] - 4 * quad;
-  {% if x.quad_read == "fetch" %}
+  {% if x.quad_read in ("fetch", "straddle") %}
+    {% set texel_type = "vec4" if x.native else "uvec4" %}
     {% set step = "quad" if x.runs[last] == 1 else "(%s_group%d(4 * quad) >> 2)" % (n, last) %}
+    {{ texel_type }} stored = {{ n }}_texel((row >> 2) + {{ step }});
+    {% if x.quad_read == "straddle" %}
+    int skipped = row & 3;
+    if (skipped != 0) {
+        {{ texel_type }} next = {{ n }}_texel((row + 4 * quad + min(left, 4) - 1) >> 2);
+        if (skipped == 1) stored = {{ texel_type }}(stored.yzw, next.x);
+        else if (skipped == 2) stored = {{ texel_type }}(stored.zw, next.xy);
+        else stored = {{ texel_type }}(stored.w, next.xyz);
+    }
+    {% endif %}
     {% if x.native %}
-    vec4 values = {{ n }}_texel((row >> 2) + {{ step }});
+    vec4 values = stored;
     {% else %}
-    uvec4 stored = {{ n }}_texel((row >> 2) + {{ step }});
     {{ x.type4 }} values = {{ x.type4 }}({{ listed(decode(x, "stored[#]"), 4) }});
     {% endif %}
   {% elif x.quad_read == "splat" %}

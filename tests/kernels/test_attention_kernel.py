@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import check, node, normal
 
-from webgl_engine.kernels import attention
+from webgl_engine.kernels import attention_tilings
 from webgl_engine.kernels.context import Context
 
 
@@ -54,13 +54,29 @@ def test_attention(device, guarded):
     check(device, exported_attention(guarded), feeds(5, 7), WEIGHTS)
 
 
-@pytest.mark.parametrize("queries", attention._QUERIES)
-def test_fused_over_several_tiles(compute_device, work_groups, monkeypatch, queries):
-    monkeypatch.setattr(attention, "_QUERIES", (queries,))
-    runs = [feeds(67, 131, 16, 36), feeds(1, 3, 16, 36, fill=np.finfo(np.float32).min)]
+@pytest.mark.parametrize(("head", "value"), [(16, 36), (52, 8)])
+@pytest.mark.parametrize("shape", attention_tilings.SHAPES, ids=str)
+def test_every_fused_tiling(compute_device, work_groups, monkeypatch, shape, head, value):
+    tiling = attention_tilings.AttentionTiling(*shape, head // 4, value // 4)
+    monkeypatch.setattr(attention_tilings, "candidates", lambda *sizes: [tiling])
+    runs = [feeds(67, 131, head, value), feeds(1, 3, head, value, fill=np.finfo(np.float32).min)]
     # The kernel, and unpacking its output.
     assert check(compute_device, exported_attention(), runs, WEIGHTS) <= 2
 
 
 def test_fused_with_shared_keys_and_ragged_heads(compute_device, work_groups):
     check(compute_device, exported_attention(True), feeds(19, 70, key_heads=1), WEIGHTS)
+
+
+@pytest.mark.parametrize(("head", "dispatches"), [(128, 2), (512, 4)])
+def test_heads_too_wide_to_tile_are_not_fused(compute_device, work_groups, head, dispatches):
+    run = feeds(19, 36, head, head)
+    run["q"] /= 8
+    assert check(compute_device, exported_attention(), run, WEIGHTS) <= dispatches
+
+
+def test_a_new_length_compiles_no_other_attention(compute_device, work_groups):
+    check(compute_device, exported_attention(), feeds(8, 8, 16, 16), WEIGHTS)
+    compiled = compute_device.stats().programs_compiled
+    check(compute_device, exported_attention(), [feeds(n, n, 16, 16) for n in (8, 9, 22)], WEIGHTS)
+    assert compute_device.stats().programs_compiled == compiled

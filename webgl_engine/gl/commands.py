@@ -112,7 +112,7 @@ class CommandList:
         return [float(elapsed) * 1e-9 for elapsed in np.diff(times)]
 
     def _bind(self, texture_names: Sequence[int]) -> None:
-        np.take(np.array(texture_names, np.uint32), self._positions, out=self._names)
+        self._names[:] = np.array(texture_names, np.uint32)[self._positions]
 
     def _finish(self) -> None:
         self._driver.stats.dispatches += len(self._commands)

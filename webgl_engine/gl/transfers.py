@@ -83,6 +83,8 @@ class Download:
     def result(self) -> Array:
         """Wait for the values."""
         if self._buffer:
+            # While the GPU is still at work, this is free.
+            self._driver.run_deferred()
             self._buffer.wait()
             _copy(as_bytes(self._out), self._buffer.memory[: self._out.nbytes])
             buffer, self._buffer = self._buffer, None

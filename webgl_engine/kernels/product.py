@@ -70,8 +70,9 @@ def multiply(
             "tiles_across": across,
             "tiles_down": down,
         }
+        form = {"tiling": tiling, "V": sums, "whole_steps": tiling.divides(problem.depth)}
         summing: dict[str, Any] = {
-            "constants": {**(constants or {}), "tiling": tiling, "V": sums},
+            "constants": {**(constants or {}), **form},
             "uniforms": {**(uniforms or {}), **sizes},
             "iterations": problem.depth,
             "flops": flops,

@@ -60,12 +60,16 @@ class Tiling(NamedTuple):
         staged = self.stages * (self.tile_rows * self.row_stride + 4 * self.step * self.tile_quads)
         return max(staged, self.threads * self.rows * self.quads if self.slices > 1 else 0)
 
+    def divides(self, depth: int) -> bool:
+        """Whether the sum is a whole number of staged steps."""
+        return 0 < self.step <= depth and depth % self.step == 0
+
     def tiles(self, problem: Problem) -> tuple[int, int]:
         """How many tiles cover one product, across and down."""
         return -(-problem.quads // self.tile_quads), -(-problem.rows // self.tile_rows)
 
 
-_LAUNCH_CYCLES = 12_000
+LAUNCH_CYCLES = 12_000
 
 # For fragment shaders, which have no work groups.
 PLAIN = Tiling(1, 1, 1, 1, 1)
@@ -126,7 +130,7 @@ def gpu_cost(tiling: Tiling, problem: Problem, processors: int) -> float:
         fetching = 0.27 * tiling.across * tiling.down * (tiling.rows + 4 * tiling.quads)
     busy = depth * (0.132 * outputs + fetching) + outputs * (1.2 + 0.135 * (tiling.slices - 1))
     waiting = 285 * steps + 250 * sums
-    return _LAUNCH_CYCLES + groups_each * busy + waves * waiting
+    return LAUNCH_CYCLES + groups_each * busy + waves * waiting
 
 
 def software_cost(tiling: Tiling, problem: Problem) -> float:

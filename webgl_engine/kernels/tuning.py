@@ -6,8 +6,9 @@ import json
 import logging
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 
@@ -20,11 +21,15 @@ from webgl_engine.textures.steps import Step
 
 logger = logging.getLogger(__name__)
 
+Choice = TypeVar("Choice")
+
 CACHE_FORMAT = 1
 
 # Compiling takes as long as thousands of runs, so when only the sizes change, a tiling that the
 # layer already has stays unless it is this much slower than the best.
 _TOLERATED_SLOWDOWN = 1.5
+# A GPU that is done sooner than this only waits for the host to issue the next dispatch.
+_ISSUE_CYCLES = 20_000
 # Tilings whose estimate is this far behind the best are not worth timing.
 _HOPELESS_SLOWDOWN = 3.0
 _SECONDS_PER_TIMING = 0.002
@@ -47,7 +52,8 @@ class Chooser:
         self.processors = processor_count(ctx.handler.gpu)
         self.candidates = tilings.GPU_TILINGS if ctx.uses_work_groups else tilings.SOFTWARE_TILINGS
         self._winners = self._load()
-        self._in_use: dict[tuple[str, int], list[Tiling]] = {}
+        self._in_use: dict[Hashable, list[object]] = {}
+        self._least_cost = _ISSUE_CYCLES if ctx.uses_work_groups else 0
         self._timed: set[Problem] | None = None
 
     def choose(self, problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
@@ -63,12 +69,17 @@ class Chooser:
         # Few tilings tell nearby row counts apart, so those share one ranking.
         rows = problem.rows if problem.rows < 4 else -(-problem.rows // 4) * 4
         ranking = tilings.rank(self.candidates, problem._replace(rows=rows), self.processors)
-        in_use = self._in_use.setdefault((self._ctx.handler.label, problem.taps), [])
-        for cost, tiling in ranking:
-            if cost > _TOLERATED_SLOWDOWN * ranking[0][0]:
+        return self.pick(ranking, problem.taps)
+
+    def pick(self, ranking: Sequence[tuple[float, Choice]], purpose: Hashable) -> Choice:
+        """The cheapest of (cost, choice) pairs, unless this layer has compiled one that will do."""
+        in_use = self._in_use.setdefault((self._ctx.handler.label, purpose), [])
+        tolerated = _TOLERATED_SLOWDOWN * max(ranking[0][0], self._least_cost)
+        for cost, choice in ranking:
+            if cost > tolerated:
                 break
-            if tiling in in_use:
-                return tiling
+            if choice in in_use:
+                return choice
         in_use.append(ranking[0][1])
         return ranking[0][1]
 

@@ -1,5 +1,6 @@
 """Strided descriptions of tensors: the arithmetic behind every view."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
@@ -12,6 +13,7 @@ from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.tensors.dtypes import Array, DType, Shape, as_dtype
 
 
+@functools.lru_cache(maxsize=1024)
 def row_major_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for size in reversed(shape):
@@ -100,6 +102,8 @@ class TensorDesc:
     @property
     def is_contiguous(self) -> bool:
         """Whether the elements follow each other in row-major order."""
+        if self.strides == row_major_strides(self.shape):
+            return True
         return self.size <= 1 or coalesce(self.shape, self.strides) == [(self.size, 1)]
 
     def transpose(self, axes: Sequence[int] | None = None) -> "TensorDesc":

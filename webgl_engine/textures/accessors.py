@@ -11,7 +11,7 @@ from webgl_engine.tensors.dtypes import DType, Shape
 from webgl_engine.textures.layouts import Layout
 from webgl_engine.textures.program import Access
 
-QuadRead = Literal["fetch", "splat", "gather"]
+QuadRead = Literal["fetch", "straddle", "splat", "gather"]
 
 
 class Encoding(NamedTuple):
@@ -45,7 +45,9 @@ def quad_read(view: TensorDesc, last_group: int) -> QuadRead:
     starts += [s for n, s in zip(view.shape[:split], view.strides, strict=False) if n > 1]
     if stride == 1 and not (outer and size % 4) and not any(start % 4 for start in starts):
         return "fetch"
-    return "splat" if not outer and (stride == 0 or size == 1) else "gather"
+    if outer:
+        return "gather"
+    return "splat" if stride == 0 or size == 1 else "straddle" if stride == 1 else "gather"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -74,8 +76,10 @@ def plan_read(
     read, ragged = None, False
     if access.quads:
         read = quad_read(placed, groups[-1]) if encoding.format else "splat"
-        if read == "fetch" and not (located and encoding.lanes == 4):
+        if read in ("fetch", "straddle") and not (located and encoding.lanes == 4):
             read = "gather"
+        if read == "fetch" and access.any_length and counts[-1] == 1:
+            read = "straddle"
         ragged = access.masked and shape[-1] % 4 != 0
     packing = () if located else layout.factors(stored_shape)[1:]
     reader = Reader(encoding, tuple(counts), "none" if located else layout.packing, read, ragged)

@@ -26,7 +26,8 @@ class Access(NamedTuple):
 
     `quads` adds `get4_x(i, quad)`, which returns elements `4 * quad ...` of the last group: one
     fetch where the layout allows. `x_row(i)` and `x_quad(row, quad)` are its two halves, for loops.
-    Lanes past the group's end are 0 if `masked`, and arbitrary if not.
+    Lanes past the group's end are 0 if `masked`, and arbitrary if not. `any_length` costs a
+    few instructions, and saves compiling again when rows no longer start at whole texels.
 
     With a `layout`, the handler first converts an input that is stored in another.
     """
@@ -35,6 +36,7 @@ class Access(NamedTuple):
     groups: tuple[int, ...] | Literal["axes"] | None = None
     quads: bool = False
     masked: bool = True
+    any_length: bool = False
 
 
 BY_INDEX = Access()

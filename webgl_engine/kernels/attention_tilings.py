@@ -1,0 +1,110 @@
+"""The ways of tiling fused attention, and a model of what each would cost."""
+
+import functools
+from typing import NamedTuple
+
+from webgl_engine.kernels.tilings import LAUNCH_CYCLES
+
+
+class AttentionTiling(NamedTuple):
+    """A work group of `across` x `down` threads; see shaders/attention/fused.glsl.
+
+    Each thread scores four keys for `rows` queries. Shared memory holds about `step` quads for
+    each of the group's keys at a time.
+    """
+
+    across: int
+    down: int
+    rows: int
+    step: int
+    head_quads: int
+    value_quads: int
+
+    @property
+    def threads(self) -> int:
+        return self.across * self.down
+
+    @property
+    def queries(self) -> int:
+        return self.down * self.rows
+
+    @property
+    def keys(self) -> int:
+        return 4 * self.across
+
+    @property
+    def key_parts(self) -> int:
+        return -(-self.head_quads // self.step)
+
+    @property
+    def head_step(self) -> int:
+        return -(-self.head_quads // self.key_parts)
+
+    @property
+    def value_across(self) -> int:
+        """How many threads lie across a row of the values."""
+        return min(self.across, _power_of_two(self.value_quads))
+
+    @property
+    def value_columns(self) -> int:
+        return -(-self.value_quads // self.value_across)
+
+    @property
+    def slices(self) -> int:
+        return self.across // self.value_across
+
+    @property
+    def value_parts(self) -> int:
+        return min(_power_of_two(-(-self.value_quads // self.step)), self.value_across)
+
+    @property
+    def key_shares(self) -> range:
+        return range(0, self.keys * self.head_step, self.threads)
+
+    @property
+    def value_shares(self) -> range:
+        return range(0, self.keys // self.value_parts * self.value_quads, self.threads)
+
+    @property
+    def tile_quads(self) -> int:
+        return max(self.keys * (self.head_step | 1), self.value_shares.stop)
+
+    @property
+    def shared_bytes(self) -> int:
+        quads = (self.key_parts * self.head_step | 1) + self.across + 1 + self.across // 4 + 1
+        return 16 * (self.tile_quads + self.queries * quads)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+# As (across, down, rows, step).
+SHAPES = (
+    # Queries enough to fill the GPU.
+    (8, 16, 2, 16),
+    # Fewer, where a work group must keep a processor busy alone.
+    (16, 16, 1, 16),
+    (16, 20, 1, 16),
+    (32, 10, 2, 8),
+    # One or two, as when text is generated.
+    (64, 2, 1, 4),
+)
+# Where heads are too wide for this many queries to share their keys, plain products are faster.
+_FEWEST_QUERIES = 16
+
+
+@functools.lru_cache(maxsize=256)
+def candidates(head_quads: int, value_quads: int, shared_bytes: int) -> list[AttentionTiling]:
+    tilings = (AttentionTiling(*shape, head_quads, value_quads) for shape in SHAPES)
+    fitting = [tiling for tiling in tilings if tiling.shared_bytes <= shared_bytes]
+    return fitting if any(tiling.queries >= _FEWEST_QUERIES for tiling in fitting) else []
+
+
+def cost(tiling: AttentionTiling, matrices: int, queries: int, keys: int, processors: int) -> float:
+    """Estimated clock cycles, with weights fitted on an H200."""
+    across, down, rows, _, head_quads, value_quads = tiling
+    groups_each = -(-matrices * -(-queries // (down * rows)) // processors)
+    padded_keys = -(-keys // (4 * across)) * 4 * across
+    per_quad = padded_keys * down * (0.054 * rows + 0.032) + 0.65 * keys
+    return LAUNCH_CYCLES + groups_each * (head_quads + value_quads) * per_quad + 1250 * rows
