@@ -1,5 +1,6 @@
 {# A convolution as a matrix product whose A, the patches of the input, is never written out.
-   A row is an output pixel, a batch is a group, and the sum runs over taps and then channels. #}
+   A row is an output pixel, a batch is a group, and the sum runs over taps and then channels.
+   With fewer than four channels, as in a picture, only the first `lanes` of a quad are summed. #}
 {% set axes = range(kernel | length) %}
 
 // The patch's first pixel, which may lie in the padding, and where its channels would start.

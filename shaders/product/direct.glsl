@@ -18,7 +18,7 @@ void compute(int group) {
 {% for i in range(tiling.rows) %}
         {{ V }} a{{ i }} = load_a(row{{ i }}, depth);
 {% endfor %}
-{% for lane in range(4) %}
+{% for lane in range(lanes) %}
   {% for j in range(tiling.quads) %}
         {
             {{ V }} b = load_b(batch, depth, {{ lane }}, quad{{ j }});

@@ -10,7 +10,7 @@
     for (int k = 0; k < depth_quads; k++) {
         Depth depth = find_depth(k);
         {{ V }} a = load_a(row, depth);
-{% for lane in range(4) %}
+{% for lane in range(lanes) %}
         sums += a[{{ lane }}] * load_b(batch, depth, {{ lane }}, quad);
 {% endfor %}
     }

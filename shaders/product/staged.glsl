@@ -79,7 +79,7 @@ void compute(int group) {
   {% for i in range(tiling.rows) %}
             {{ V }} a{{ i }} = scratch[stage + (y + {{ i }} * DOWN) * A_STRIDE + k];
   {% endfor %}
-  {% for lane in range(4) %}
+  {% for lane in range(lanes) %}
     {% for j in range(tiling.quads) %}
             b = scratch[stage + B_START + (4 * k + {{ lane }}) * TILE_QUADS + x + {{ j }} * ACROSS];
 {{ tiles.accumulate(tiling, lane, j) }}{% endfor %}

@@ -16,7 +16,7 @@ _FINAL_BARRIER = _FETCH_BARRIER | _IMAGE_BARRIER | 0x0100 | 0x0200 | 0x0400
 _TIMESTAMP, _QUERY_RESULT = 0x8E28, 0x8866
 # Drivers hold commands back until they are flushed. Early flushes start the GPU on the first
 # dispatches while Python still issues the later ones.
-_FLUSH_AFTER = frozenset({2, 8, 24, 64, 128, 256, 512})
+_FLUSH_AFTER = frozenset({3, 12, 40, 128, 256, 512})
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -124,6 +124,7 @@ class CommandList:
         launcher = self._driver.blocking if self._driver.is_software else gl
         hazards = _Hazards()
         cursor, bound = 0, None
+        uniforms: dict[CompiledProgram, bytes] = {}
         for count, ((program, words, extent), reads, writes) in enumerate(self._commands, 1):
             location = program.finish()
             if bits := hazards.dispatch(reads, writes) if program.is_compute else hazards.settle():
@@ -131,21 +132,25 @@ class CommandList:
             if program is not bound:
                 calls.append((gl.UseProgram, (program.name,)))
                 bound = program
-            calls.append((gl.Uniform4iv, (location, len(words) // 16, words)))
+            if uniforms.get(program) != words:
+                calls.append((gl.Uniform4iv, (location, len(words) // 16, words)))
+                uniforms[program] = words
             if program.is_compute:
                 self._bind_for_dispatch(cursor, len(reads), len(writes))
                 calls.append((launcher.DispatchCompute, (*extent, 1, 1)))
             else:
                 self._draw(launcher, cursor, len(reads), len(writes), extent)
             cursor += len(reads) + len(writes)
-            if count < len(self._commands) and (
-                # The parts of a split launch go to the GPU one by one, or its watchdog sees one.
-                count in _FLUSH_AFTER or self._commands[count].writes == writes
-            ):
+            if count < len(self._commands) and (count in _FLUSH_AFTER or self._continues(count)):
                 calls.append((gl.Flush, ()))
             self._ends.append(len(calls))
         if bits := hazards.settle():
             calls.append((gl.MemoryBarrier, (bits,)))
+
+    def _continues(self, index: int) -> bool:
+        """The parts of a split launch go to the GPU one by one, or its watchdog sees only one."""
+        before, after = self._commands[index - 1 : index + 1]
+        return before.writes == after.writes and before.launch != after.launch
 
     def _bind_for_dispatch(self, cursor: int, reads: int, writes: int) -> None:
         gl, table = self._driver.gl, self._table

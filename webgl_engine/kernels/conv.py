@@ -3,6 +3,7 @@
 from math import prod
 
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels import winograd
 from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.matmul import multiply_rows
@@ -46,6 +47,8 @@ def convolve(
         return _depthwise(ctx, x, w, window, dtype, shape, epilogue)
     if groups == 1 and taps == 1 and _picks_pixels(window, x.shape[2:]):
         return _pointwise(ctx, x, w, window, dtype, shape, epilogue)
+    if groups == 1 and winograd.pays(ctx, x, w, window):
+        return winograd.convolve(ctx, x, w, window, epilogue)
 
     spatial = range(3, x.rank + 1)
     x = ctx.reshape(x, (x.shape[0], groups, channels, *x.shape[2:]))
@@ -72,7 +75,7 @@ def convolve(
         1,
         epilogue,
         grouped=True,
-        constants={"kernel": window.kernel},
+        constants={"kernel": window.kernel, "lanes": min(max(channels, 1), 4)},
         uniforms=uniforms,
     )
 

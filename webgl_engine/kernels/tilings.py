@@ -103,6 +103,11 @@ GPU_TILINGS = (
     Tiling(1, 128, 1, 4, 1),
     Tiling(4, 1, 64, 4, 1),
     Tiling(4, 1, 64, 1, 1),
+    Tiling(2, 1, 128, 1, 1),
+    Tiling(8, 1, 64, 1, 1),
+    Tiling(4, 4, 32, 4, 1, 32, 1),
+    Tiling(16, 8, 2, 8, 1, 8, 1),
+    Tiling(16, 8, 1, 8, 2, 4, 2),
 )
 
 # A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.

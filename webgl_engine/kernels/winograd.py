@@ -1,0 +1,96 @@
+"""Wide 3 x 3 convolutions by Winograd's F(2x2, 3x3): 16 products for a tile, in place of 36.
+
+Larger tiles save more, but mix in pixels from outside an output's window, so that one huge value
+would spoil neighbours that do not depend on it.
+"""
+
+from math import prod
+
+import numpy as np
+
+from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.elementwise import Epilogue
+from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.product import SUM_TYPES
+from webgl_engine.kernels.tuning import chooser_of
+from webgl_engine.kernels.window import Window
+from webgl_engine.limits import MAX_ELEMENTS
+from webgl_engine.tensors.dtypes import FLOAT32, Array, Shape
+from webgl_engine.textures.layouts import Layout, quads
+from webgl_engine.textures.program import Uniform
+from webgl_engine.textures.tensor import Tensor
+
+_POINTS = 16
+_THREADS = 128
+# The transformed tensors are four times as large. With fewer channels, moving them costs more
+# than the products save; with fewer tiles, the larger weights do.
+_FEWEST_CHANNELS = 128
+_FEWEST_TILES = 48
+# Less work than this does not pay for two more dispatches.
+_FEWEST_FLOPS_PER_PROCESSOR = 10_000_000
+
+_G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], FLOAT32)
+
+
+def pays(ctx: Context, x: Tensor, w: Tensor, window: Window) -> bool:
+    """Whether a convolution of one group can be done this way, and is faster so."""
+    if (window.kernel, window.strides, window.dilations) != ((3, 3), (1, 1), (1, 1)):
+        return False
+    if ctx.capabilities.stage != "compute" or x.dtype != FLOAT32 or not ctx.is_weight(w):
+        return False
+    tiles, channels = x.shape[0] * prod(_tiles(window)), w.shape[:2]
+    flops = 2 * x.shape[0] * prod(window.output) * w.size
+    room = min(ctx.capabilities.max_buffer_texels, ctx.capabilities.max_texture_size**2)
+    return (
+        min(channels) >= _FEWEST_CHANNELS
+        and tiles >= _FEWEST_TILES
+        and min(window.output) > 2
+        and flops >= _FEWEST_FLOPS_PER_PROCESSOR * chooser_of(ctx).processors
+        and _POINTS * tiles * quads(max(channels)) <= min(room, MAX_ELEMENTS // 4)
+    )
+
+
+def convolve(ctx: Context, x: Tensor, w: Tensor, window: Window, epilogue: Epilogue) -> Tensor:
+    outputs, channels = w.shape[:2]
+    down, across = _tiles(window)
+    tiles = x.shape[0] * down * across
+    grid: dict[str, Uniform] = {"tiles": tiles, "tiles_down": down, "tiles_across": across}
+    patches = ctx.compute(
+        "winograd/patches",
+        {"image": ctx.quad_input(ctx.move_last(x, 1), (1, 1, 1, 1))},
+        FLOAT32,
+        (_POINTS, tiles, channels),
+        layout=Layout.packed(2),
+        entry="work_group",
+        work_groups=-(-tiles * quads(channels) // _THREADS),
+        constants={"threads": _THREADS},
+        uniforms=grid | {"quads": quads(channels), "pads": window.pads_before},
+    )
+    weights = ctx.handler.rearranged(w, "winograd", (_POINTS, channels, outputs), _transformed)
+    products = matmul(ctx, patches, weights)
+
+    shape, (height, width) = (x.shape[0], outputs, *window.output), window.output
+    fused = epilogue.fuse(ctx, FLOAT32, shape, 1)
+    result = ctx.compute(
+        "winograd/outputs",
+        {"products": ctx.quad_input(products, (1, 1, 1), masked=False), **fused.inputs},
+        fused.expression.dtype,
+        shape,
+        layout=Layout.packed(1, half=ctx.halves(fused.expression.dtype)),
+        entry="work_group",
+        work_groups=-(-tiles * quads(outputs) // _THREADS),
+        constants={"threads": _THREADS, "V": SUM_TYPES["float"], "epilogue": fused.expression},
+        uniforms=grid | {"quads": quads(outputs), "height": height, "width": width},
+    )
+    return fused.rest.apply(ctx, result)
+
+
+def _tiles(window: Window) -> Shape:
+    return tuple(-(-size // 2) for size in window.output)
+
+
+def _transformed(weights: Array) -> Array:
+    """G g G' for each 3 x 3 kernel, as [point, channel, output]."""
+    with np.errstate(all="ignore"):
+        points: Array = np.kron(_G, _G) @ weights.transpose(2, 3, 1, 0).reshape(9, -1)
+    return points
