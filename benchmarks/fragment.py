@@ -1,30 +1,86 @@
-"""The fragment stage's Conv and MatMul over four render targets, against the plain form.
+"""The forms of the fragment stage's Conv and MatMul, against the plain one.
 
 python -m benchmarks.fragment [--cache FOLDER]
 """
 
 import argparse
-import statistics
-import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import platformdirs
 
 import webgl_engine as we
-from benchmarks.workloads import MODELS, Case, prepare
+from benchmarks import timing
+from benchmarks.workloads import MODELS, Array, Case, prepare
 from webgl_engine.kernels import tilings
+from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.matmul import matmul
+from webgl_engine.tensors.dtypes import FLOAT32
+from webgl_engine.textures.layouts import Layout
+from webgl_engine.textures.program import Access
+
+SIDE = 1024
+SECONDS = 0.5
+MATMUL_2X2 = Path(__file__).with_name("matmul_2x2.glsl").read_text("utf-8")
 
 
-def milliseconds(device: we.Device, case: Case) -> float:
-    feeds, times = case.feeds(), list[float]()
+def forcing(tiling: tilings.Tiling) -> AbstractContextManager[object]:
+    return mock.patch.object(tilings, "for_fragments", lambda problem: tiling)
+
+
+def warm_median_ms(work: timing.Work) -> float:
+    timing.keep_busy(work, timing.SECONDS_TO_SPEED_UP)
+    return timing.median_ms(work, SECONDS)
+
+
+def model_ms(device: we.Device, case: Case) -> float:
+    feeds = case.feeds()
     with we.InferenceSession(case.file(".onnx"), device=device) as session:
         case.check(session.run(None, feeds)[0], 1e-4)
-        while len(times) < 3 or sum(times) < 1.5:
-            start = time.perf_counter()
-            session.run(None, feeds)
-            times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times[len(times) // 2 :])
+        return warm_median_ms(lambda: session.run(None, feeds))
+
+
+def packed_2x2(ctx: Context, a: we.Tensor, b: we.Tensor, targets: int) -> list[we.Tensor]:
+    """The targets' texels as they lie: neither packing the operands nor joining these is timed."""
+    inputs = {"a": (a, Access(Layout.packed())), "b": (b, Access(Layout.packed()))}
+    options = {"constants": {"targets": targets}, "uniforms": {"side": SIDE // 2}}
+    if targets == 4:
+        return ctx.compute_block(MATMUL_2X2, inputs, FLOAT32, (SIDE // 4, SIDE), **options)
+    shape, layout = (SIDE // 2, 2 * SIDE), Layout.packed(1)
+    return [ctx.compute(MATMUL_2X2, inputs, FLOAT32, shape, layout=layout, entry="quad", **options)]
+
+
+def from_2x2(targets: list[Array]) -> Array:
+    across = round(len(targets) ** 0.5)
+    blocks = np.reshape(targets, (across, across, SIDE // 2 // across, -1, 2, 2))
+    return blocks.transpose(2, 0, 4, 3, 1, 5).reshape(SIDE, SIDE)
+
+
+def compare_products(device: we.Device) -> None:
+    left, right = np.random.default_rng(0).standard_normal((2, SIDE, SIDE), np.float32)
+    a, b = we.Tensor(left), we.Tensor(right)
+
+    def report(
+        name: str, multiply: Callable[[], list[we.Tensor]], join: Callable[[list[Array]], Array]
+    ) -> None:
+        np.testing.assert_allclose(join([x.numpy() for x in multiply()]), left @ right, atol=1e-3)
+
+        def run() -> None:
+            multiply()
+            device.finish()
+
+        print(f"MatMul {SIDE}, {name}: {warm_median_ms(run):.1f} ms")
+
+    with we.InferenceHandler(device) as handler, handler.active():
+        ctx = Context(handler)
+        with forcing(tilings.PLAIN):
+            report("plain", lambda: [matmul(ctx, a, b)], np.vstack)
+        report("four targets", lambda: [matmul(ctx, a, b)], np.vstack)
+        report("2x2", lambda: packed_2x2(ctx, a, b, 1), from_2x2)
+        report("2x2 and four targets", lambda: packed_2x2(ctx, a, b, 4), from_2x2)
 
 
 def main() -> None:
@@ -34,12 +90,13 @@ def main() -> None:
     cache = parser.parse_args().cache
     with we.Device(stage="fragment") as device:
         print(device.renderer)
+        compare_products(device)
         for model in ("resnet50", "minilm"):
             case = Case(cache, model, 1)
             prepare([case])
-            blocks = milliseconds(device, case)
-            with mock.patch.object(tilings, "for_fragments", lambda problem: tilings.PLAIN):
-                plain = milliseconds(device, case)
+            blocks = model_ms(device, case)
+            with forcing(tilings.PLAIN):
+                plain = model_ms(device, case)
             print(f"{MODELS[model]}: {blocks:.1f} ms, plain {plain:.1f} ms ({plain / blocks:.2f}x)")
 
 
