@@ -52,8 +52,8 @@ class Tiling(NamedTuple):
 
     @property
     def row_stride(self) -> int:
-        """Of A in shared memory. Long rows are padded, or they would all start in one bank."""
-        return self.step + (self.step > 4)
+        """Of A in shared memory. Padding keeps rows that are read together in different banks."""
+        return self.step + (self.step > 4 or self.across < 8)
 
     @property
     def shared_quads(self) -> int:
@@ -69,7 +69,7 @@ class Tiling(NamedTuple):
         return -(-problem.quads // self.tile_quads), -(-problem.rows // self.tile_rows)
 
 
-LAUNCH_CYCLES = 12_000
+LAUNCH_CYCLES = 6700
 
 # For fragment shaders, which have no work groups.
 PLAIN = Tiling(1, 1, 1, 1, 1)
@@ -103,11 +103,7 @@ GPU_TILINGS = (
     Tiling(1, 128, 1, 4, 1),
     Tiling(4, 1, 64, 4, 1),
     Tiling(4, 1, 64, 1, 1),
-    Tiling(2, 1, 128, 1, 1),
     Tiling(8, 1, 64, 1, 1),
-    Tiling(4, 4, 32, 4, 1, 32, 1),
-    Tiling(16, 8, 2, 8, 1, 8, 1),
-    Tiling(16, 8, 1, 8, 2, 4, 2),
 )
 
 # A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.
@@ -124,17 +120,17 @@ def gpu_cost(tiling: Tiling, problem: Problem, processors: int) -> float:
     across, down = tiling.tiles(problem)
     threads, sums = tiling.threads, tiling.rows * tiling.quads
     groups_each = -(-problem.batches * across * down // processors)
-    registers = threads * (48 + 8 * sums)
+    registers = threads * (45 + 15 * sums)
     waves = -(-groups_each // min(max(65_536 // registers, 1), 16))
     steps = -(-problem.depth // (tiling.step or tiling.slices))
     depth = steps * (tiling.step or tiling.slices)
     outputs = tiling.tile_rows * tiling.tile_quads
     if tiling.step:
-        fetching = 0.44 * (tiling.tile_rows + 4 * tiling.tile_quads)
+        fetching = 0.26 * (tiling.tile_rows + 4 * tiling.tile_quads)
     else:
-        fetching = 0.27 * tiling.across * tiling.down * (tiling.rows + 4 * tiling.quads)
-    busy = depth * (0.132 * outputs + fetching) + outputs * (1.2 + 0.135 * (tiling.slices - 1))
-    waiting = 285 * steps + 250 * sums
+        fetching = 0.22 * tiling.across * tiling.down * (tiling.rows + 4 * tiling.quads)
+    busy = depth * (0.16 * outputs + fetching) + outputs * (0.28 + 0.11 * (tiling.slices - 1))
+    waiting = 160 * steps + 410 * sums
     return LAUNCH_CYCLES + groups_each * busy + waves * waiting
 
 

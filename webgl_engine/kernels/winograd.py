@@ -27,7 +27,7 @@ _THREADS = 128
 _FEWEST_CHANNELS = 128
 _FEWEST_TILES = 48
 # Less work than this does not pay for two more dispatches.
-_FEWEST_FLOPS_PER_PROCESSOR = 10_000_000
+_FEWEST_FLOPS_PER_PROCESSOR = 6_000_000
 
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], FLOAT32)
 

@@ -184,11 +184,12 @@ class TensorDesc:
 
     def view_of(self, storage: Array) -> Array:
         """This view over a contiguous array, without a copy."""
-        if not self.size:
+        size = prod(self.shape)
+        if not size:
             return np.empty(self.shape, self.dtype)
         flat = storage.reshape(-1)
         if self.is_contiguous:
-            return flat[self.offset : self.offset + self.size].reshape(self.shape)
+            return flat[self.offset : self.offset + size].reshape(self.shape)
         steps = [stride * flat.itemsize for stride in self.strides]
         if flat.dtype == object:
             return np.lib.stride_tricks.as_strided(flat[self.offset :], self.shape, steps)
