@@ -1,10 +1,14 @@
 """Generated graphs in every mode. generated/long_run.py runs many more."""
 
+import numpy as np
 import pytest
 from generated.comparison import fault_in, report
 from generated.families import generate
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import make_model, node, normal
+
+import webgl_engine as we
 
 graphs = given(seed=st.integers(0, 2**32), steps=st.integers(3, 9))
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -30,3 +34,16 @@ def test_the_comparison_sees_one_wrong_value_in_a_replay(compute_device):
     expected = next(array for array in runs[1][1] if array.size)
     expected.flat[-1] = not expected.flat[-1]
     assert "in the second run: 1 of" in fault_in(compute_device, "fused", model, runs)
+
+
+def test_the_comparison_sees_a_repeat_that_differs_in_one_bit(compute_device, monkeypatch):
+    feeds, run, results = {"x": normal(5)}, we.InferenceSession.run, []
+
+    def unsteady(*arguments):
+        results.append(run(*arguments))
+        results[-1][0].view(np.int32)[0] ^= len(results) > 2
+        return results[-1]
+
+    monkeypatch.setattr(we.InferenceSession, "run", unsteady)
+    model, runs = make_model(node("Neg", "x"), feeds), [(feeds, [-feeds["x"]])] * 2
+    assert fault_in(compute_device, "fused", model, runs) == "the same feeds gave other bits"

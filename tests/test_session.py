@@ -114,6 +114,15 @@ def test_shapes_of_sequences_and_unknown_ranks_are_empty(compute_device):
     assert got == wanted
 
 
+def test_quirks_of_exporters_do_not_constrain_a_run(compute_device):
+    """Axes of one name need not agree, -1 is any size, and an output's declared shape is wrong."""
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (float[N, N, 1] x) => (float[7, 7, 7] y, int64[3] s) { y = Neg(x)  s = Shape(y) }""")
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_value = -1
+    session = we.InferenceSession(model, device=compute_device)
+    assert_same(session.run(None, {"x": X}), [-X, np.array(X.shape)])
+
+
 def test_filling_in_a_shape_changes_nothing(ours):
     shape = ours.get_inputs()[0].shape
     shape[0] = 1

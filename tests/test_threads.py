@@ -133,6 +133,17 @@ def test_collecting_on_one_device_frees_nothing_of_another():
         assert first.stats().texture_bytes == 0
 
 
+def test_a_tensor_dropped_on_another_thread_is_deleted_in_its_context():
+    with we.Device() as device:
+        with we.InferenceSession(MODEL, device=device) as session:
+            outputs = session.run_tensors(None, {"x": normal(2, 8)})
+        gpu, name = gpu_of(device), outputs[0].storage.slot.texture.name
+        on_new_thread(outputs.clear)
+        device.finish()
+        with gpu.current:
+            assert not gpu.driver.gl.IsTexture(name) & 1
+
+
 def test_a_device_dropped_with_its_session_is_freed():
     device = we.Device()
     session = we.InferenceSession(MODEL, device=device)
@@ -174,6 +185,23 @@ def test_waiting_for_the_gpu_lets_other_threads_run(stage):
     assert seen & waits
 
 
+def test_no_fence_is_waited_for_with_the_gil_held(monkeypatch):
+    """A software renderer has finished by then, so the watcher above cannot see this wait."""
+    with we.Device() as device:
+        driver, patience = gpu_of(device).driver, []
+        driver.maps_buffers, poll = True, driver.gl.ClientWaitSync
+
+        def noting(fence, flags, nanoseconds):
+            patience.append(nanoseconds.value)
+            return poll(fence, flags, nanoseconds)
+
+        monkeypatch.setattr(driver.gl, "ClientWaitSync", noting)
+        session = we.InferenceSession(MODEL, device=device)
+        for _ in range(2):
+            assert_answers(session, rows=10_000)
+    assert set(patience) == {0}
+
+
 def test_use_after_close_raises():
     device = we.Device()
     session = we.InferenceSession(MODEL, device=device)
@@ -206,6 +234,17 @@ def test_closing_waits_for_the_run_under_way():
         started.wait(60)
         device.close()
         assert isinstance(worker.exception(60), ClosedError)
+
+
+def test_closing_leaves_the_context_to_the_thread_that_is_using_it():
+    device = we.Device()
+    session = we.InferenceSession(MODEL, device=device)
+    with ThreadPoolExecutor(1) as thread, gpu_of(device).current:
+        closing = thread.submit(device.close)
+        with pytest.raises(TimeoutError):
+            closing.result(0.2)
+        assert_answers(session)
+    assert gpu_of(device).current.closed
 
 
 def test_a_forked_child_is_refused_at_once_and_the_parent_goes_on():
@@ -327,6 +366,21 @@ def test_the_interpreter_exits_with_sessions_open_and_threads_running(stage):
     run_script(script, WEBGL_ENGINE_STAGE=stage)
 
 
+def occupy_for_ever(current, taken):
+    with current:
+        taken.set()
+        threading.Event().wait()
+
+
+def test_the_interpreter_exits_while_a_daemon_thread_has_the_device():
+    run_script("""
+        device, taken = we.Device(), threading.Event()
+        arguments = gpu_of(device).current, taken
+        threading.Thread(target=occupy_for_ever, args=arguments, daemon=True).start()
+        taken.wait()
+    """)
+
+
 def test_a_context_destroyed_under_the_engine_is_an_error():
     with we.Device() as device:
         session = we.InferenceSession(MODEL, device=device)
@@ -381,17 +435,28 @@ def test_closing_a_device_destroys_its_context():
         on_new_thread(binding.bind)
 
 
-@pytest.mark.parametrize("sign", ["reset status", "error flag"])
+@pytest.mark.parametrize("sign", ["reset status", "error flag", "failure to link"])
 def test_a_reset_is_an_error_from_then_on(monkeypatch, sign):
-    """No test can reset a GPU, so one entry point answers as it does after a reset."""
+    """No test can reset a GPU, so some entry points answer as they do after a reset."""
+    pending, load = [], egl.EglContext.load_opengl_function
+    status = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: pending.pop() if pending else 0)
+
+    def address_of(context, name):
+        is_status = name.startswith("glGetGraphicsResetStatus")
+        return ctypes.cast(status, ctypes.c_void_p).value if is_status else load(context, name)
+
+    monkeypatch.setattr(egl.EglContext, "load_opengl_function", address_of)
     with we.Device() as device:
         session, driver = we.InferenceSession(MODEL, device=device), gpu_of(device).driver
-        assert_answers(session)
         with monkeypatch.context() as patch:
-            if sign == "reset status":
-                patch.setattr(driver, "_reset_status", lambda: 0x8255)
+            if sign == "failure to link":
+                patch.setattr(driver.blocking, "GetProgramiv", lambda *arguments: None)
             else:
+                assert_answers(session)
+            if sign == "error flag":
                 patch.setattr(driver.gl, "GetError", lambda: 0x0507)
+            else:
+                pending.append(0x8255)
             with pytest.raises(DeviceError, match="lost"):
                 assert_answers(session)
         with pytest.raises(DeviceError, match="lost"):

@@ -62,6 +62,23 @@ def test_a_huge_tensor_is_refused_before_it_is_allocated(device, nodes):
     assert_refused_cheaply(device, make_model(nodes, feeds, weights), feeds, "past the limit")
 
 
+@pytest.mark.parametrize("op_type", ["ConstantOfShape", "Range", "Tile"])
+def test_a_large_tensor_from_small_constants_is_not_made_on_the_host(compute_device, op_type):
+    """It is within the limit on tensors, but past that on folding."""
+    many, one = limits.MAX_FOLDED_BYTES // 2, np.float32(1)
+    inputs = {"ConstantOfShape": "size", "Range": "one end one", "Tile": "row size"}[op_type]
+    weights = {"size": [many], "one": one, "end": one * many, "row": one[None]}
+    nodes = [node(op_type, inputs, "table"), node("Gather", "table i")]
+    feeds = {"i": np.array(0)}
+    tracemalloc.start()
+    try:
+        with we.InferenceSession(make_model(nodes, feeds, weights), device=compute_device) as run:
+            assert run.run(None, feeds) == [op_type != "ConstantOfShape"]
+        assert tracemalloc.get_traced_memory()[1] < limits.MAX_FOLDED_BYTES
+    finally:
+        tracemalloc.stop()
+
+
 def test_the_highest_rank_runs_and_the_next_is_refused(device):
     feeds = {"x": normal(*[2, 1] * (limits.MAX_RANK // 2))}
     check(device, [node("Transpose", "x", "t"), node("Neg", "t")], feeds)
@@ -85,12 +102,20 @@ def test_graphs_nested_too_deep_are_refused(compute_device):
         we.InferenceSession(model, device=compute_device)
 
 
-def test_a_loop_that_plainly_never_ends_is_refused_at_once(device):
+@pytest.mark.parametrize("inputs", ["_ yes x", "too_many _ x"])
+def test_a_loop_that_plainly_passes_the_limit_is_refused_at_once(device, inputs):
     body = graph([node("Identity", "c", "more"), node("Neg", "v", "w")], "i c v", "more w")
     feeds, before = {"x": normal(3)}, device.stats().dispatches
-    model = make_model(node("Loop", "_ yes x", body=body), feeds, {"yes": True})
+    weights = {"yes": True, "too_many": limits.MAX_LOOP_TRIPS + 1}
+    model = make_model(node("Loop", inputs, body=body), feeds, weights)
     assert_refused_cheaply(device, model, feeds, "trips")
     assert device.stats().dispatches - before < 5
+
+
+def test_a_scan_past_the_limit_is_refused(compute_device):
+    body, feeds = graph([node("Neg", "v", "w")], "v", "w"), {"x": normal(limits.MAX_LOOP_TRIPS + 1)}
+    model = make_model(node("Scan", "x", body=body, num_scan_inputs=1), feeds)
+    assert_refused_cheaply(compute_device, model, feeds, "trips")
 
 
 def test_a_loop_whose_data_never_ends_it_is_refused(device, monkeypatch):
@@ -153,6 +178,11 @@ def test_more_inputs_than_a_shader_has_samplers(device, op_type):
     check(
         device, node(op_type, " ".join(feeds), **{"axis": 0} if op_type == "Concat" else {}), feeds
     )
+
+
+def test_a_fused_chain_reads_no_more_inputs_than_a_shader_has_samplers(device):
+    feeds = {f"x{i}": normal(5, seed=i) for i in range(20)} | {"s0": normal(5, seed=20)}
+    check(device, [node("Add", f"s{i} x{i}", f"s{i + 1}") for i in range(20)], feeds)
 
 
 def test_a_program_with_too_many_inputs_is_refused(device):

@@ -176,6 +176,16 @@ def test_reading_a_view_again_and_again_leaves_nothing_behind(compute_device):
     assert len(view.storage.twins) <= 1
 
 
+def test_an_evicted_program_is_deleted_from_the_driver(own_device, monkeypatch):
+    monkeypatch.setattr("webgl_engine.gl.programs._MAX_CACHED_PROGRAMS", 1)
+    counts = []
+    for op_type in ("Neg", "Abs", "Exp", "Floor", "Ceil"):
+        check(own_device, node(op_type, "x"), {"x": normal(5)})
+        gc.collect()
+        counts.append(objects_in_the_driver(own_device)[1])
+    assert counts[-1] == counts[1]
+
+
 def test_a_dropped_device_closes_though_clean_ups_are_pending():
     device = we.Device()
     we.InferenceSession(layers(1, 5), device=device).run(None, {"h0": normal(1, 5)})

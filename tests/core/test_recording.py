@@ -119,6 +119,17 @@ def test_fed_indices_are_checked_in_every_replay(device):
         assert_same(session.run(None, {"i": np.array([-1])}), [normal(5)[-1:]])
 
 
+@pytest.mark.parametrize("op_type", ["Gather", "GatherElements", "ScatterElements"])
+def test_a_computed_index_out_of_range_stays_out_of_the_next_row(device, op_type):
+    """Past the end of a whole texture, drivers read zero by themselves."""
+    x, scatters = normal(3, 4), op_type == "ScatterElements"
+    inputs = "x i updates" if scatters else "x i"
+    nodes = [node("Neg", "negated", "i"), node(op_type, inputs, axis=1)]
+    expected = x if scatters else np.zeros((3, 3, 1) if op_type == "Gather" else (3, 1), np.float32)
+    runs = [{"x": x, "negated": np.full((3, 1), -index)} for index in (4, -6)]
+    check(device, nodes, runs, {"updates": normal(3, 1)}, reference=lambda *_: [expected])
+
+
 def test_inputs_that_were_one_tensor_may_be_two_in_the_next_run(device):
     a, b = (we.Tensor(normal(5, seed=seed)).to(device) for seed in range(2))
     model = make_model(node("Sub", "a b"), {"a": normal(5), "b": normal(5)})

@@ -228,6 +228,30 @@ def test_functions_that_never_finish_inlining():
         load_model(with_functions("y = my.F0(x)", *doubling, "F30 (v) => (r) { r = Neg(v) }"))
 
 
+@pytest.mark.parametrize("calls_each", [False, True])
+def test_functions_nest_to_the_limit(calls_each):
+    """Calling the innermost first must not hide how deep the outermost goes."""
+
+    def nested(depth):
+        chain = [f"F{i} (v) => (r) {{ r = my.F{i - 1}(v) }}" for i in range(2, depth + 1)]
+        calls = [f"v{i} = my.F{i}(x)" for i in range(1, depth) if calls_each]
+        body = " ".join([*calls, f"y = my.F{depth}(x)"])
+        return with_functions(body, "F1 (v) => (r) { r = Neg(v) }", *chain)
+
+    load_model(nested(MAX_GRAPH_DEPTH))
+    with pytest.raises(LimitError, match=f"{MAX_GRAPH_DEPTH} deep"):
+        load_model(nested(MAX_GRAPH_DEPTH + 1))
+
+
+def test_a_huge_sparse_weight_is_refused():
+    model = parse(RELU)
+    values = onnx.numpy_helper.from_array(np.float32([1]), "w")
+    places = onnx.numpy_helper.from_array(np.int64([0]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [10**7] * 2))
+    with pytest.raises(LimitError, match="sparse weight 'w'"):
+        load_model(model)
+
+
 @pytest.mark.parametrize(
     ("call", "sure"),
     [

@@ -96,6 +96,20 @@ def test_missing_or_short_external_data(tmp_path):
         load_model(path)
 
 
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("location", "x" * 300), ("location", "a\0b"), ("location", "."), ("offset", "-1")],
+    ids=["too long", "null", "folder", "negative"],
+)
+def test_external_data_that_cannot_be_opened(tmp_path, key, value):
+    path = save_external(tmp_path)
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data.add(key=key, value=value)
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(ModelError):
+        load_model(path)
+
+
 @pytest.mark.parametrize("way", ["relative", "absolute", "link"])
 def test_external_data_stays_in_the_folder(tmp_path, way):
     path = save_external(tmp_path / "model")

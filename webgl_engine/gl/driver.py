@@ -100,6 +100,6 @@ class Driver:
             self.wait_for_image_writes()
             self.draw_to(1)
             self.gl.take_errors()
-        else:
-            self.check_not_lost()
+        # After a failure too: a reset also shows as a shader that does not link, or a failed wait.
+        self.check_not_lost()
         self.run_deferred()

@@ -14,7 +14,8 @@ MAX_INLINED_NODES = 1_000_000
 class LocalFunctions:
     def __init__(self, functions: Iterable[onnx.FunctionProto]) -> None:
         self._functions = {(f.domain, f.name, f.overload): f for f in functions}
-        self._sizes: dict[int, int] = {}
+        # By function and depth: a body that fits at one depth may nest too deeply at another.
+        self._sizes: dict[tuple[int, int], int] = {}
 
     def called_by(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self._functions.get((node.domain, node.op_type, node.overload))
@@ -34,10 +35,10 @@ class LocalFunctions:
                 if attribute.HasField("g"):
                     size += self._size(attribute.g.node, (*enclosing, 0))
             if function := self.called_by(node):
-                key = id(function)
-                if key in enclosing:
+                if id(function) in enclosing:
                     raise ModelError(f"the function {function.name!r} calls itself")
+                key = id(function), len(enclosing)
                 if key not in self._sizes:
-                    self._sizes[key] = self._size(function.node, (*enclosing, key))
+                    self._sizes[key] = self._size(function.node, (*enclosing, id(function)))
                 size += self._sizes[key]
         return size

@@ -95,7 +95,7 @@ class Source:
         homes = (folder.resolve(), self._content.resolve().parent)
         if not any(path.is_relative_to(home) for home in homes):
             raise ModelError(f"the external data path {location!r} leaves the model's folder")
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise ModelError(f"the external data file {location!r} is missing from {str(folder)!r}")
         return path
 
