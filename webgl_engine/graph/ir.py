@@ -8,6 +8,11 @@ from webgl_engine.tensors.dtypes import Array, DType, Shape
 
 # The domain of the nodes that only the passes create.
 FUSED_DOMAIN = "webgl_engine"
+# These may give other results for the same inputs.
+RANDOM_OPERATORS = {
+    "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike",
+}  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)

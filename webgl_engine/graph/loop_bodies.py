@@ -2,12 +2,7 @@
 
 from collections import Counter
 
-from webgl_engine.graph.ir import Graph, Node
-
-_RANDOM = {
-    "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
-    "RandomUniformLike",
-}  # fmt: skip
+from webgl_engine.graph.ir import RANDOM_OPERATORS, Graph, Node
 
 
 def condition_varies(body: Graph) -> bool:
@@ -37,4 +32,4 @@ def appended_sequences(body: Graph) -> list[int]:
 
 def _is_random(node: Node) -> bool:
     nested = (inner for graph in node.subgraphs() for inner in graph.nodes)
-    return node.op_type in _RANDOM or any(map(_is_random, nested))
+    return node.op_type in RANDOM_OPERATORS or any(map(_is_random, nested))

@@ -4,17 +4,7 @@ from collections.abc import Hashable
 
 from webgl_engine.graph.attributes import array_key, operator_key
 from webgl_engine.graph.editor import Editor, forward
-from webgl_engine.graph.ir import Node
-
-_RANDOM = {
-    "Bernoulli",
-    "Dropout",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+from webgl_engine.graph.ir import RANDOM_OPERATORS, Node
 
 
 class MergeDuplicates:
@@ -24,7 +14,8 @@ class MergeDuplicates:
         self._first: dict[Hashable, Node] = {}
 
     def __call__(self, editor: Editor, node: Node) -> list[Node] | None:
-        if node.op_type in _RANDOM or node.subgraphs() or not editor.matches(node, node.op_type):
+        may_differ = node.op_type in RANDOM_OPERATORS or node.subgraphs()
+        if may_differ or not editor.matches(node, node.op_type):
             return None
         operands = [
             name if (array := editor.small_array(name)) is None else array_key(array)
