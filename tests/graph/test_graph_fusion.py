@@ -181,6 +181,13 @@ def test_lookalikes_of_attention(body, outputs):
     assert "Attention" not in operators(attention(body, outputs))
 
 
+def test_scales_whose_product_half_floats_cannot_hold_are_not_merged():
+    text = """g (float16[2, 2] q) => (y) {
+        a = Mul(q, c)  s = MatMul(a, q)  t = Mul(s, c)  p = Softmax(t)  y = MatMul(p, q) }"""
+    graph = optimized(parse(text, c=np.float16(2**-13)))
+    assert (operators(graph), graph.nodes[1].attributes["scale"]) == (["Mul", "Attention"], 2**-13)
+
+
 def test_an_old_softmax_defaults_to_another_axis():
     text = "g (float[2, 3, 3] q) => (y) { s = MatMul(q, q)  p = Softmax(s)  y = MatMul(p, q) }"
     assert "Attention" not in operators(optimized(parse(text, opset=11)))
