@@ -103,6 +103,17 @@ def test_concat_of_empty_inputs(device):
     check(device, node("Concat", "a b", axis=1), runs)
 
 
+def test_an_empty_input_that_would_lengthen_the_axis_must_fit(compute_device):
+    with pytest.raises(we.EngineError, match="cannot join"):
+        check(compute_device, node("Concat", "a b", axis=0), {"a": normal(2, 0), "b": normal(3, 4)})
+
+
+@pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
+def test_the_largest_end_is_open_backwards_too(compute_device, end):
+    weights = {"last": [-1], "end": [end], "axis": [0]}
+    check(compute_device, node("Slice", "x last end axis last"), {"x": normal(4)}, weights)
+
+
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 @pytest.mark.parametrize("source", ["x", "x_packed"])
 def test_pad(device, mode, source):

@@ -31,6 +31,20 @@ def allow_broadcast(operands: Sequence[Array | None], limit: int) -> None:
         allow(prod(np.broadcast_shapes(*[array.shape for array in arrays])), limit)
 
 
+def slice_bounds(start: int, end: int, extent: int) -> tuple[int, int | None]:
+    """Slice's bounds as Python's. They differ only when it goes backwards.
+
+    ONNX then clamps the start to the first element, and onnxruntime leaves the largest end open.
+    """
+    return max(start, -extent), None if end in _OPEN_ENDS else end
+
+
+def range_length(first: float, end: float, step: float) -> int:
+    """As in onnxruntime, floats of any type are counted in float64."""
+    count = -((first - end) // step) if isinstance(step, int) else (end - first) / step
+    return max(ceil(count), 0)
+
+
 def _integers(values: Array | Sequence[int]) -> Sequence[int]:
     """A list that older opsets give as an attribute, and newer ones as an input."""
     return values.ravel().tolist() if isinstance(values, np.ndarray) else values
@@ -108,9 +122,7 @@ def _slice(
         [1] * len(starts) if steps is None else _integers(steps),
         strict=True,
     ):
-        # Going backwards, ONNX clamps the start to the first element; Python goes past it.
-        start = max(start, -x.shape[axis])
-        index[axis] = slice(start, None if end in _OPEN_ENDS else end, step)
+        index[axis] = slice(*slice_bounds(start, end, x.shape[axis]), step)
     result = x[tuple(index)]
     allow(result.size, limit)
     return result
@@ -135,10 +147,8 @@ def _expand(limit: int, x: Array, shape: Array) -> Array:
 
 
 def _range(limit: int, start: Array, stop: Array, delta: Array, **_: Any) -> Array:
-    first, last, step = start.item(), stop.item(), delta.item()
-    count = max(
-        -((first - last) // step) if isinstance(step, int) else ceil((last - first) / step), 0
-    )
+    first, step = start.item(), delta.item()
+    count = range_length(first, stop.item(), step)
     allow(count, limit)
     return np.asarray(first + np.arange(count) * step, start.dtype)
 

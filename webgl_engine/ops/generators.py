@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.host_operators import range_length
 from webgl_engine.kernels.context import Context
 from webgl_engine.ops.registry import operator
 from webgl_engine.ops.views import Ints, ints
@@ -17,7 +18,6 @@ from webgl_engine.tensors.dtypes import (
     INT64,
     Array,
     as_dtype,
-    kind_of,
 )
 from webgl_engine.textures.tensor import Tensor
 
@@ -30,14 +30,8 @@ def range_(
     first, end, step = start.item(), limit.item(), delta.item()
     if step == 0 or not all(map(math.isfinite, (first, end, step))):
         raise InvalidArgumentError(f"no range goes from {first} to {end} in steps of {step}")
-    if kind_of(start.dtype) == "float":
-        # As in onnxruntime, the span is rounded to the type before it is divided.
-        span = np.subtract(end, first, dtype=FLOAT64 if start.dtype == FLOAT64 else FLOAT32)
-        count = math.ceil(float(span) / step)
-    else:
-        count = -((first - end) // step)
     inputs = {"start": ctx.constant(first, start.dtype), "delta": ctx.constant(step, start.dtype)}
-    return ctx.compute("generators/range", inputs, start.dtype, (max(count, 0),))
+    return ctx.compute("generators/range", inputs, start.dtype, (range_length(first, end, step),))
 
 
 @operator("ConstantOfShape", host=["shape"])

@@ -24,8 +24,8 @@ _PAD_MODES = ("constant", "edge", "reflect", "wrap")
 
 @operator("Concat")
 def concat(ctx: Context, *inputs: Tensor, axis: int) -> Tensor:
-    # As in onnxruntime, an input with no elements need not match the others.
-    parts = [x for x in inputs if x.size] or list(inputs)
+    # As in onnxruntime, an empty input that adds nothing to the axis need not match the others.
+    parts = [x for x in inputs if x.size or any(x.shape[axis:][:1])] or list(inputs)
     first = parts[0]
     axis = normalize_axis(axis, first.rank)
     if len({(x.dtype, x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.host_operators import slice_bounds
 from webgl_engine.kernels.context import Context
 from webgl_engine.ops.registry import Value, operator
 from webgl_engine.tensors.desc import broadcast_shapes, normalize_axis
@@ -101,8 +102,7 @@ def slice_(
     axes = distinct_axes(range(count) if axes is None else axes, x.rank)
     steps = [1] * count if steps is None else ints(steps)
     for axis, start, end, step in zip(axes, ints(starts), ints(ends), steps, strict=True):
-        # Going backwards from before the axis, Python takes nothing and ONNX the first element.
-        desc = desc.slice(axis, max(start, -x.shape[axis]), end, step)
+        desc = desc.slice(axis, *slice_bounds(start, end, x.shape[axis]), step)
     return x.view(desc)
 
 
