@@ -11,6 +11,7 @@ from webgl_engine.errors import ModelError
 from webgl_engine.graph.attributes import array_key, operator_key
 from webgl_engine.graph.exporting import node_proto
 from webgl_engine.graph.ir import Constant, Graph, Node
+from webgl_engine.graph.meaning import check_meaning
 from webgl_engine.graph.schemas import signature_of
 from webgl_engine.graph.trusted_shapes import trusted_dims
 from webgl_engine.graph.value_types import ValueType, from_proto, record_type, to_proto, type_of
@@ -24,6 +25,11 @@ _INFERENCE_ERRORS = (
     ValueError,
     IndexError,
 )
+# onnx gives these the shape of their first input, but a larger operand enlarges the result.
+_BROADCASTING = ("Clip", "GeGLU", "PRelu", "SwiGLU")
+# In these, onnx overlooks negative axes, or slices nothing off an axis of unknown size. The next
+# opset means the same, and is inferred rightly.
+_FAULTY_OPSETS = {"Slice": range(10, 11), "Squeeze": range(1, 11), "Unsqueeze": range(1, 11)}
 
 
 class Inference:
@@ -38,6 +44,7 @@ class Inference:
         for name, constant in graph.constants.items():
             record_type(graph, name, ValueType(constant.dtype, constant.shape))
         for node in graph.nodes:
+            check_meaning(node, graph)
             inputs = [type_of(graph, name) for name in node.inputs]
             if node.subgraphs():
                 outputs = self._control_flow(node, inputs, constants)
@@ -89,17 +96,18 @@ class Inference:
             for name, value in zip(body.inputs, passed, strict=False):
                 if not type_of(body, name).known:
                     record_type(body, name, value)
+                _check_type(node, name, type_of(body, name), value)
             self.graph(body, constants)
             results.append([type_of(body, name)._replace(shape=None) for name in body.outputs])
             if node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
                 _check_body(node, body, len(passed))
         match node.op_type:
             case "If":
-                return [a if a.known else b for a, b in zip(*results, strict=False)]
+                return _either(node, *results)
             case "Loop":
-                return results[0][1:]
+                return _either(node, results[0][1:], passed[2:])
             case "Scan":
-                return results[0]
+                return _either(node, results[0], passed[: -node.attributes["num_scan_inputs"]])
             case "SequenceMap":
                 sequence = onnx.helper.make_sequence_type_proto
                 return [from_proto(sequence(to_proto(v))) if v.known else v for v in results[0]]
@@ -115,6 +123,19 @@ def _check_body(node: Node, body: Graph, inputs: int) -> None:
         )
 
 
+def _check_type(node: Node, name: str, first: ValueType, second: ValueType) -> None:
+    if first.dtype is not None and second.dtype is not None and first.dtype != second.dtype:
+        raise ModelError(f"in {node.label}, {name!r} is both {first.dtype} and {second.dtype}")
+
+
+def _either(node: Node, first: list[ValueType], second: list[ValueType]) -> list[ValueType]:
+    """The types of outputs that come from one of two places. `second` may be shorter."""
+    pairs = list(zip(first, [*second, *[ValueType()] * len(first)], strict=False))
+    for name, pair in zip(node.outputs, pairs, strict=False):
+        _check_type(node, name, *pair)
+    return [a if a.known else b for a, b in pairs]
+
+
 def _sizes(constant: Constant | None) -> Array | None:
     """The values of a constant that might be a shape, axes or padding."""
     if constant is None or constant.dtype not in (INT64, INT32):
@@ -126,9 +147,12 @@ def _infer(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) ->
     if signature_of(node).schema.deprecated:
         # onnx refuses these, yet exporters wrote them: GroupNormalization of opset 18, for one.
         return _types_by_constraint(node, inputs)
-    if node.op_type == "PRelu" and not node.domain:
-        # onnx gives the shape of X, but like onnxruntime we let a larger slope enlarge it.
-        node = replace(node, op_type="Mul", attributes={})
+    label = node.label
+    if node.op_type in _BROADCASTING:
+        inputs, data = [value for value in inputs if value.known], []
+        node = Node("Max", [name for name in node.inputs if name], node.outputs, opset=13)
+    elif node.opset in _FAULTY_OPSETS.get(node.op_type, ()):
+        node = replace(node, opset=_FAULTY_OPSETS[node.op_type].stop)
     try:
         outputs = _ask_onnx(node, inputs, data)
     except _INFERENCE_ERRORS:
@@ -136,13 +160,11 @@ def _infer(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) ->
         try:
             outputs = _ask_onnx(node, [value._replace(shape=None) for value in inputs], [])
         except onnx.checker.ValidationError as error:
-            raise ModelError(f"{node.label} is invalid: {str(error).splitlines()[0]}") from None
+            raise ModelError(f"{label} is invalid: {str(error).splitlines()[0]}") from None
         except _INFERENCE_ERRORS:
             return _types_by_constraint(node, inputs)
         return [value._replace(shape=None) for value in outputs]
-    return [
-        v._replace(shape=v.shape and trusted_dims(node, inputs, data, v.shape)) for v in outputs
-    ]
+    return [v._replace(shape=trusted_dims(node, inputs, data, v.shape)) for v in outputs]
 
 
 def _ask_onnx(node: Node, inputs: Sequence[ValueType], data: list[Array | None]) -> list[ValueType]:

@@ -1,0 +1,47 @@
+"""Refusing nodes that fit their schema, but that have no meaning or more than one."""
+
+from math import prod
+
+from webgl_engine.errors import ModelError, UnsupportedError
+from webgl_engine.graph.host import FIRST_OPSET
+from webgl_engine.graph.ir import Graph, Node
+from webgl_engine.graph.schemas import signature_of
+
+# Some tools take any value but 0 for "yes", and others only 1.
+_FLAGS = {
+    "allowzero", "ceil_mode", "interleaved", "is_causal", "keepdims", "largest",
+    "noop_with_empty_axes", "periodic", "sorted", "training_mode",
+}  # fmt: skip
+
+
+def check_meaning(node: Node, graph: Graph) -> None:
+    """The graph's tables must hold the node's inputs."""
+    for name in sorted(_FLAGS & node.attributes.keys()):
+        if node.attributes[name] not in (0, 1):
+            raise ModelError(f"{name} of {node.label} must be 0 or 1, not {node.attributes[name]}")
+    if "" in node.inputs:
+        formals = signature_of(node).schema.inputs
+        last = formals[-1]
+        repeats = last.option == last.option.Variadic
+        if repeats and "" in node.inputs[len(formals) - 1 :]:
+            raise ModelError(f"{node.label} omits one of its {last.name!r}")
+    if not node.domain and node.opset < FIRST_OPSET and _broadcasts_from_the_front(node, graph):
+        raise UnsupportedError(
+            f"{node.label} broadcasts by the rules of opset {node.opset}; "
+            f"convert the model to opset {FIRST_OPSET} or later"
+        )
+
+
+def _broadcasts_from_the_front(node: Node, graph: Graph) -> bool:
+    """Whether the second operand may line up with other axes of the first than its last."""
+    if node.op_type == "PRelu":
+        axis = 1
+    elif node.attributes.get("broadcast") and "axis" in node.attributes:
+        axis = node.attributes["axis"]
+    else:
+        return False
+    first, second = map(graph.shapes.get, node.inputs)
+    if first is None or second is None:
+        return True
+    is_single = prod(dim or 0 for dim in second) == 1
+    return not is_single and len(first) - len(second) not in (0, axis)
