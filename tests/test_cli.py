@@ -253,6 +253,9 @@ def test_an_image_is_resized_and_normalised(cli):
         ("bench m.onnx --shape c=2,3", 2, "['a', 'b']"),
         ("bench m.onnx --axis n=99999999999", 4, "limit"),
         ("exec", 2, "name a script"),
+        ("run m.onnx torn.npy a.npy", 2, "cannot feed 'torn.npy'"),
+        ("run m.onnx a.npy a.npy -o grey.blp", 2, "cannot save L as .blp"),
+        ("bench m.onnx a.npy --trace a.npy", 2, "will not be overwritten"),
     ],
 )
 def test_an_error_is_one_line_and_an_exit_code(cli, tmp_path, line, status, message):
@@ -261,6 +264,7 @@ def test_an_error_is_one_line_and_an_exit_code(cli, tmp_path, line, status, mess
     np.save("objects.npy", np.array([{}]))
     np.savez("other.npz", p=A, q=B)
     (tmp_path / "empty.npy").touch()
+    (tmp_path / "torn.npy").write_bytes((tmp_path / "a.npy").read_bytes().replace(b"), }", b"(, {"))
     for name in ("junk.pb", "junk.npz", "junk.txt"):
         (tmp_path / name).write_text("PK\x03\x04 not what it seems")
     (said,) = [text for text in cli(line, status).splitlines() if "software" not in text]

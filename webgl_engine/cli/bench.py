@@ -46,7 +46,10 @@ def main(args: argparse.Namespace) -> int:
         start = time.perf_counter()
         session = common.open_session(args.model, device, args)
         load_ms = _milliseconds_since(start)
-        feeds = inputs.Feeds(session, args).completed()
+        gathered = inputs.Feeds(session, args)
+        if args.trace:
+            common.check_destination(args.trace, [args.model, *gathered.files])
+        feeds = gathered.completed()
         with _progress("compiling", 1 + args.tune) as bar:
             start = time.perf_counter()
             session.run(None, feeds)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.gl.device import Device
 from webgl_engine.gl.selection import DEVICE_VARIABLE, STAGE_VARIABLE
 from webgl_engine.graph.source import ModelSource
@@ -67,6 +68,13 @@ def open_device(args: argparse.Namespace) -> Device:
 
 def open_session(model: ModelSource, device: Device, args: argparse.Namespace) -> InferenceSession:
     return InferenceSession(model, device=device, fallback=args.fallback, precision=args.precision)
+
+
+def check_destination(path: Path, sources: Iterable[Path]) -> None:
+    if not path.parent.is_dir():
+        raise InvalidArgumentError(f"there is no folder {str(path.parent)!r}")
+    if path.exists() and any(map(path.samefile, sources)):
+        raise InvalidArgumentError(f"{str(path)!r} is an input, and will not be overwritten")
 
 
 def report(args: argparse.Namespace, data: dict[str, Any], lines: Iterable[str]) -> None:

@@ -73,7 +73,10 @@ def encode_image(array: Array, suffix: str, args: argparse.Namespace) -> bytes:
     pixels = _swap_red_and_blue(pixels) if args.bgr else pixels
     file = io.BytesIO()
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image.save(file, Image.registered_extensions()[suffix])
+    try:
+        image.save(file, Image.registered_extensions()[suffix])
+    except ValueError as error:
+        raise InvalidArgumentError(f"cannot save {image.mode} as {suffix}: {error}") from error
     return file.getvalue()
 
 

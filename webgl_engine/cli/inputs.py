@@ -3,17 +3,15 @@
 import argparse
 import json
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from PIL import Image, UnidentifiedImageError
+from PIL import UnidentifiedImageError
 
 from webgl_engine.cli import images
-from webgl_engine.errors import EngineError, InvalidArgumentError
+from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.graph.weights import decode
 from webgl_engine.runtime.node_arg import NodeArg
 from webgl_engine.runtime.session import InferenceSession
@@ -23,15 +21,6 @@ from webgl_engine.textures.tensor import check_size
 
 # Long enough to be a sentence, and large enough for an image to survive five halvings.
 _DEFAULT_AXIS = 64
-_READ_ERRORS = (
-    EngineError,
-    OSError,
-    ValueError,
-    EOFError,
-    DecodeError,
-    zipfile.BadZipFile,
-    Image.DecompressionBombError,
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -128,7 +117,9 @@ class Feeds:
                 self._feeds[info.name] = to_array(data, info.dtype)
         except UnidentifiedImageError:
             raise InvalidArgumentError(f"{text!r} is no .npy, .npz, .pb or image file") from None
-        except _READ_ERRORS as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # Each decoder has errors of its own for a damaged file.
             reason = getattr(error, "strerror", None) or error
             raise InvalidArgumentError(f"cannot feed {text!r}: {reason}") from error
 

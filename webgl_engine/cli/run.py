@@ -44,7 +44,8 @@ def main(args: argparse.Namespace) -> int:
         session = common.open_session(args.model, device, args)
         gathered = inputs.Feeds(session, args)
         if args.output:
-            _check_destination(args.output, [args.model, *gathered.files])
+            _check_suffix(args.output)
+            common.check_destination(args.output, [args.model, *gathered.files])
         names = args.only or [info.name for info in session.get_outputs()]
         feeds, start = gathered.given(), time.perf_counter()
         results = session.run(names, feeds)
@@ -64,14 +65,10 @@ def main(args: argparse.Namespace) -> int:
     return common.Exit.SUCCESS
 
 
-def _check_destination(path: Path, sources: list[Path]) -> None:
+def _check_suffix(path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in (".npz", ".npy") and not images.is_image_suffix(suffix):
         raise InvalidArgumentError(f"{str(path)!r} must end in .npz, .npy or an image's suffix")
-    if not path.parent.is_dir():
-        raise InvalidArgumentError(f"there is no folder {str(path.parent)!r}")
-    if path.exists() and any(map(path.samefile, sources)):
-        raise InvalidArgumentError(f"{str(path)!r} is an input, and will not be overwritten")
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, Array]]:
