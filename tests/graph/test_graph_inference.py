@@ -21,6 +21,7 @@ WEIGHTS = {
 @pytest.mark.parametrize(
     ("opset", "call", "shapes", "expected"),
     [
+        (7, "y = Mean(a, b)", [(3,), (2, 3)], (2, 3)),
         (10, "y = Slice(a, one, three)", [(4, 4)], (2, 4)),
         (10, "y = Squeeze<axes = [-1]>(a)", [(3, 1)], (3,)),
         (10, "y = Unsqueeze<axes = [-1]>(a)", [(3,)], (3, 1)),
@@ -47,6 +48,11 @@ def test_shape_tells_the_real_shape(compute_device, declared, opset, call, shape
     with we.InferenceSession(model, device=compute_device, fallback="error") as session:
         _, y, shape = session.run(None, feeds)
     assert y.shape == tuple(shape) == expected
+
+
+def test_axes_of_unknown_rank_are_not_taken_for_omitted():
+    text = "g (float[4, 4] x, int64[] axes) => (y) { y = Slice(x, one, three, axes) }"
+    assert load_model(parse(text, **WEIGHTS)).graph.shapes["y"] == (None, None)
 
 
 def test_an_input_of_unknown_rank_gives_no_rank():

@@ -23,6 +23,12 @@ def test_huge_faulty_random_and_costly_nodes_are_not_folded(call):
     assert operators(optimized(model)) == [call.partition("(")[0]]
 
 
+def test_a_node_without_outputs_goes():
+    model = parse("g (float[1, 1, 1] x) => (y) { h = RNN<hidden_size = 1>(x, x, x)  y = Neg(x) }")
+    del model.graph.node[0].output[:]
+    assert operators(optimized(model)) == ["Neg"]
+
+
 def test_known_sizes_fold_and_unknown_ones_do_not():
     text = """g (float[N, 6] x) => (width, rows) {
         s = Shape(x)  width = Gather(s, one)  rows = Gather(s, zero) }"""

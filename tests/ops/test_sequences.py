@@ -45,3 +45,11 @@ def test_sequence_map_with_a_captured_value(device):
     body = onnx.helper.make_graph([node("Mul", "item gain", "scaled")], "body", [item], [scaled])
     nodes = [node("SplitToSequence", "x", "rows"), node("SequenceMap", "rows", body=body)]
     check(device, nodes, [{"x": normal(rows, 5), "gain": normal(5)} for rows in (3, 40)])
+
+
+def test_an_empty_optional_stays_empty_through_identity(compute_device):
+    kind = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+    nodes = [node("Optional", "", "empty", type=kind), node("Identity", "empty")]
+    model = make_model(nodes, {}, outputs="empty y")
+    with we.InferenceSession(model, device=compute_device) as session:
+        assert [value is None for value in session.run(None, {})] == [True, True]

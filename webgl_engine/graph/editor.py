@@ -53,6 +53,8 @@ class Editor:
         pending, kept = graph.nodes[::-1], []
         while pending:
             node = pending.pop()
+            if not any(node.outputs):
+                continue
             if aliases:
                 rename_reads(node, aliases)
             if node.op_type == "Identity" and not node.domain:

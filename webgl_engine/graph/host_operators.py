@@ -194,6 +194,5 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **MOVERS,
     "Cast": _cast,
     "ConstantOfShape": _constant_of_shape,
-    "Identity": _elementwise(np.asarray),
     "Range": _range,
 }

@@ -27,9 +27,13 @@ _INFERENCE_ERRORS = (
 )
 # onnx gives these the shape of their first input, but a larger operand enlarges the result.
 _BROADCASTING = ("Clip", "GeGLU", "PRelu", "SwiGLU")
-# In these, onnx overlooks negative axes, or slices nothing off an axis of unknown size. The next
-# opset means the same, and is inferred rightly.
-_FAULTY_OPSETS = {"Slice": range(10, 11), "Squeeze": range(1, 11), "Unsqueeze": range(1, 11)}
+# In these opsets onnx overlooks broadcasting or negative axes, or slices nothing off an axis of
+# unknown size. The next one means the same, and is inferred rightly.
+_FAULTY_OPSETS = {
+    **dict.fromkeys(("Max", "Mean", "Min", "Sum"), range(6, 8)),
+    **dict.fromkeys(("Squeeze", "Unsqueeze"), range(1, 11)),
+    "Slice": range(10, 11),
+}
 
 
 class Inference:

@@ -64,8 +64,10 @@ def _sure_axes(
     fixed = all(s is not None and all(isinstance(dim, int) for dim in s) for s in shapes)
     if not fixed and node.op_type not in _COPE_WITH_UNKNOWNS and inferred != shapes[0]:
         return 0
-    # Runtimes read the largest end as "open" when going backwards too; onnx does not.
-    if node.op_type == "Slice" and any(s is not None and (s < 0).any() for s in data[4:]):
+    # onnx overlooks axes and steps of unknown rank, and has no open end going backwards.
+    if node.op_type == "Slice" and (
+        None in shapes or any(steps is not None and (steps < 0).any() for steps in data[4:])
+    ):
         return 0
     # Of an uneven split, onnx may give the parts more than there is.
     if node.op_type == "Split" and "num_outputs" in attributes and shapes[0]:
