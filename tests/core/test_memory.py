@@ -15,6 +15,7 @@ from support import assert_same, check, make_model, node, normal, resident_bytes
 import webgl_engine as we
 from examples.resnet import load_resnet
 from webgl_engine.gl.device import gpu_of
+from webgl_engine.gl.pool import Pool
 from webgl_engine.gl.texture import TexelFormat, TextureSpec
 from webgl_engine.textures.memory import plan_memory
 
@@ -127,6 +128,22 @@ def test_the_idle_pool_holds_no_more_than_the_largest_run_needed(own_device):
         for size in (*sizes, *reversed(sizes)):
             session.run(None, {"x": normal(size)})
             assert own_device.stats().texture_bytes <= needed
+
+
+def test_shorter_inputs_reuse_the_longest_ones_textures(own_device, monkeypatch):
+    with we.InferenceSession(layers(3, 256), device=own_device) as session:
+        session.run(None, {"h0": normal(400, 256)})
+        monkeypatch.delattr(Pool, "new_texture")
+        for rows in (5, 399, 17, 120, 4, 400):
+            assert session.run(None, {"h0": normal(rows, 256)})[0].shape == (rows, 256)
+
+
+def test_small_tensors_that_are_kept_do_not_each_hold_a_large_texture(own_device):
+    nodes = [node("Exp", "x", "e"), node("ReduceSum", "e")]
+    feeds = {"x": normal(MEGABYTE // 4)}
+    with we.InferenceSession(make_model(nodes, feeds), device=own_device) as session:
+        kept = [session.run_tensors(None, feeds) for _ in range(40)]
+        assert len(kept) * MEGABYTE / 3 > own_device.stats().texture_bytes
 
 
 def test_a_managers_idle_pool_is_bounded_too(own_device):

@@ -1,6 +1,7 @@
 """Reusing textures and staging buffers, with a bound on what lies idle."""
 
 import logging
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -23,10 +24,14 @@ Resource = TypeVar("Resource", Texture, StagingBuffer)
 # An ordered set of idle resources that are alike.
 _Shelf: TypeAlias = OrderedDict[Resource, None]
 
-# A resource serves requests down to this fraction of its size.
+# A texture always serves requests down to this fraction of its size.
 _MAX_OVERSIZE = 4
-# All requests up to this size count as this large.
+# Larger ones serve too, since making a texture takes longer than a small run. But tensors may be
+# kept for good, so only this much is lent that way at a time.
+_MAX_OVERSIZED_BYTES = 8 << 20
+# Smaller requests count as this large.
 _FEW_TEXELS = 512
+_SMALLEST_BUFFER_BYTES = 1 << 16
 # With this many transfers under way, the next one waits for a buffer instead of adding one.
 _MAX_BUSY_BUFFERS = 3
 
@@ -47,6 +52,8 @@ class Pool:
         self._textures: dict[tuple[TexelFormat, int], dict[int, _Shelf[Texture]]] = {}
         self._buffers: _Shelf[StagingBuffer] = OrderedDict()
         self._used_in_run: set[Texture | StagingBuffer] = set()
+        self._oversized: set[Texture | StagingBuffer] = set()
+        self._oversized_bytes = 0
         self._marks_runs = False
         self._run_bytes = 0
         self._limit = 0
@@ -61,13 +68,15 @@ class Pool:
     def texture(self, spec: TextureSpec) -> Texture:
         """The smallest idle texture that serves, or a new one."""
         format, row_length, texels = spec
-        best, least = None, _MAX_OVERSIZE * max(texels, row_length, _FEW_TEXELS) + 1
+        best, least = None, math.inf
         for capacity, shelf in self._textures.get((format, row_length), {}).items():
             if shelf and texels <= capacity < least:
                 best, least = shelf, capacity
-        if best is None:
+        texture = next(iter(best)) if best else None
+        if texture and least > _MAX_OVERSIZE * max(texels, row_length, _FEW_TEXELS):
+            texture = self._lend_oversized(texture)
+        if texture is None:
             return self._hand_out(self.new_texture(spec, roomy=True))
-        texture = next(iter(best))
         logger.debug("reusing texture %d for %d texels", texture.name, texels)
         return self._hand_out(texture)
 
@@ -85,14 +94,14 @@ class Pool:
 
     def buffer(self, byte_size: int) -> StagingBuffer:
         """A staging buffer that the GPU is not using."""
-        rounded = max(byte_size, 1 << 16)
-        fitting = [b for b in self._buffers if byte_size <= b.byte_size <= _MAX_OVERSIZE * rounded]
+        fitting = [buffer for buffer in self._buffers if byte_size <= buffer.byte_size]
         for candidate in sorted(fitting, key=lambda idle: idle.byte_size):
             if candidate.is_idle():
                 return self._hand_out(candidate)
         if len(fitting) >= _MAX_BUSY_BUFFERS:
             fitting[0].wait()
             return self._hand_out(fitting[0])
+        rounded = max(byte_size, _SMALLEST_BUFFER_BYTES)
         return self._hand_out(self._allocate(lambda: StagingBuffer(self._driver, rounded)))
 
     def give_back(self, resource: Texture | StagingBuffer) -> None:
@@ -102,6 +111,9 @@ class Pool:
             if resource.capacity not in shelves:
                 shelves[resource.capacity] = OrderedDict()
             shelf = shelves[resource.capacity]
+        if resource in self._oversized:
+            self._oversized.remove(resource)
+            self._oversized_bytes -= resource.byte_size
         self._idle[resource] = shelf
         self.idle_bytes += resource.byte_size
         shelf[resource] = None
@@ -121,6 +133,13 @@ class Pool:
         """Delete what is idle now, and whatever comes back later."""
         self._closed = True
         self.trim()
+
+    def _lend_oversized(self, texture: Texture) -> Texture | None:
+        if self._oversized_bytes + texture.byte_size > _MAX_OVERSIZED_BYTES:
+            return None
+        self._oversized.add(texture)
+        self._oversized_bytes += texture.byte_size
+        return texture
 
     def _allocate(self, create: Callable[[], Resource]) -> Resource:
         try:

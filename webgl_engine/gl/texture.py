@@ -18,6 +18,7 @@ from webgl_engine.gl.driver import Driver
 _USUAL_WIDTH = 512
 # The width that asks for a buffer texture.
 FLAT = 0
+_FEWEST_TEXELS = 128
 _DYNAMIC_STORAGE = 0x0100
 _PIXEL_FORMATS = {"f": (0x1903, 0x8227, 0x1907, 0x1908), "i": (0x8D94, 0x8228, 0x8D98, 0x8D99)}
 _PIXEL_TYPES = {
@@ -138,7 +139,9 @@ class BufferTexture:
     def __init__(self, driver: Driver, spec: TextureSpec, *, roomy: bool) -> None:
         gl, texels = driver.gl, max(spec.texels, 1)
         self.format = spec.format
-        self.capacity = min(_rounded_up(texels), driver.max_buffer_texels) if roomy else texels
+        if roomy:
+            texels = min(_rounded_up(max(texels, _FEWEST_TEXELS)), driver.max_buffer_texels)
+        self.capacity = texels
         self.byte_size = self.capacity * spec.format.texel_bytes
         self.name, self.buffer = gl.generate("Textures"), gl.generate("Buffers")
         try:

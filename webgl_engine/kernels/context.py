@@ -99,6 +99,7 @@ class Context:
             raise NeedsResults
         array = tape.fed[storage].array()
         tape.guards[storage] = array.tobytes()
+        tape.particulars += 1
         return tensor.desc.view_of(array)
 
     def download(self, tensor: Tensor) -> Array:
@@ -139,6 +140,7 @@ class Context:
         tape = self.handler.tape
         if tape is not None and (source.storage in tape.fed or source.storage in tape.casts):
             tape.casts[result.storage] = source
+            tape.particulars += 1
 
     # Views and layouts
 

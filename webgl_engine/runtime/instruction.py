@@ -1,7 +1,7 @@
 """A node, bound to its operator and its constants."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
@@ -12,8 +12,9 @@ from webgl_engine.graph.reference import reference_function
 from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.ops.registry import Operator, Value
-from webgl_engine.runtime.precedents import Precedent, node_kind, operands_kind
+from webgl_engine.runtime.precedents import Case, node_kind
 from webgl_engine.runtime.values import from_host, map_tensors, unwrap
+from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS
 from webgl_engine.textures.tensor import Origin, Tensor
 
 # Shape arithmetic is small. Anything larger is the GPU's work, even if shapes alone decide it.
@@ -59,7 +60,7 @@ class Instruction:
         self._on_fallback = on_fallback
         self._label = node.label
         self._captures = [name for graph in node.subgraphs() for name in graph.captures()]
-        names = [*node.inputs, *node.epilogue_inputs, *self._captures]
+        self._names = names = [*node.inputs, *node.epilogue_inputs, *self._captures]
         self._arguments: list[Any] = [constants.get(name) for name in names]
         self._variables = [(i, n) for i, n in enumerate(names) if n and n not in constants]
         self.reads = [name for _, name in self._variables]
@@ -95,6 +96,10 @@ class Instruction:
         for name in self.last_reads:
             values.pop(name, None)
 
+    def operands(self) -> Iterator[tuple[str, Tensor | None]]:
+        """The name of each value that the node reads, with the value if it is a constant."""
+        return zip(self._names, self._arguments, strict=True)
+
     def describe(self) -> Hashable:
         return self if self.node.subgraphs() else node_kind(self.node, self._arguments)
 
@@ -108,13 +113,16 @@ class Instruction:
 
     def _on_host(self, arguments: list[Any]) -> list[Value] | None:
         """Shape arithmetic: a small node whose inputs follow from shapes and constants alone."""
+        largest = 0
         for x in arguments:
-            if x is not None and (type(x) is not Tensor or x.storage.origin is Origin.RUN):
-                return None
-        if any(x and max(x.size, prod(x.storage.shape)) > _MAX_HOST_ELEMENTS for x in arguments):
+            if x is not None:
+                if type(x) is not Tensor or x.storage.origin is Origin.RUN:
+                    return None
+                largest = max(largest, x.size, prod(x.storage.shape))
+        if largest > _MAX_HOST_ELEMENTS or self._host_function is None:
             return None
-        if self._host_function is None:
-            return None
+        if (tape := self._ctx.handler.tape) and largest > MAX_STEERING_ELEMENTS:
+            tape.particulars += 1
         arrays = [x and x.desc.view_of(x.storage.array()) for x in arguments]
         try:
             results = self._host_function(*arrays, max_elements=_MAX_HOST_ELEMENTS)
@@ -126,20 +134,15 @@ class Instruction:
         return [self._ctx.constant(result) for result in results] if results else None
 
     def _by_precedent(self, arguments: list[Any]) -> list[Value]:
-        tape = self._ctx.handler.tape
-        if tape is None or self.kind is None:
+        handler = self._ctx.handler
+        if handler.tape is None or self.kind is None:
             return self._on_device(arguments)
-        operands = [arguments[index] for index, _ in self._variables]
-        if tape.casts and any(type(x) is Tensor and x.storage in tape.casts for x in operands):
-            return self._on_device(arguments)
-        key = self.kind, operands_kind(operands)
-        precedent: Precedent | None = tape.precedents.get(key)
-        if precedent and (results := precedent.follow(arguments, tape.steps, self._label)):
+        variables = [arguments[index] for index, _ in self._variables]
+        case = Case(handler, self.kind, arguments, variables, [self._label])
+        if results := case.follow():
             return results
-        first_step, particulars = len(tape.steps), tape.particulars
         results = self._on_device(arguments)
-        if key[1] is not None and tape.particulars == particulars:
-            tape.precedents[key] = Precedent.of(arguments, tape.steps[first_step:], results)
+        case.decide(results)
         return results
 
     def _on_device(self, arguments: list[Any]) -> list[Value]:

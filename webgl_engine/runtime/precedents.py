@@ -1,7 +1,8 @@
 """Recording a repeated layer by copying what its first occurrence recorded.
 
-Networks repeat a few layers many times, and text brings a new shape on most calls. A node that
-equals an earlier one in all but its weights and its inputs' values would record the same launches.
+Networks repeat a few layers many times, and text brings a new shape on most calls. A node, or a run
+of nodes, that equals an earlier one in all but its weights and its inputs' values would record the
+same launches.
 """
 
 from collections.abc import Hashable, Sequence
@@ -12,9 +13,10 @@ from webgl_engine.graph.ir import Node
 from webgl_engine.ops.registry import Value
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Shape
+from webgl_engine.textures.dispatcher import Dispatcher
 from webgl_engine.textures.slots import Slot
 from webgl_engine.textures.steps import Step
-from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS
+from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS, Tape
 from webgl_engine.textures.tensor import Origin, Storage, Tensor
 
 
@@ -31,48 +33,85 @@ def node_kind(node: Node, constants: Sequence[Tensor | None]) -> Hashable:
     return operator_key(node), repr(node.epilogue), given, fixed
 
 
-def operands_kind(values: Sequence[Value]) -> Hashable:
-    """All that an operator can learn of computed values, or None if that is not simple to say."""
-    kinds: list[Hashable] = []
+class Case:
+    """One occurrence of a `kind` on a tape. `variables` are the arguments other than weights."""
+
+    def __init__(
+        self,
+        handler: Dispatcher,
+        kind: Hashable,
+        arguments: Sequence[Any],
+        variables: Sequence[Value],
+        labels: Sequence[str],
+    ) -> None:
+        assert handler.tape is not None
+        self._handler, self._tape = handler, handler.tape
+        self._arguments, self._labels = arguments, labels
+        self._key = _key(kind, variables, self._tape)
+        self._first_step, self._particulars = len(self._tape.steps), self._tape.particulars
+
+    def follow(self) -> list[Value] | None:
+        """The results, if a precedent could be copied."""
+        precedent: Precedent | None = self._tape.precedents.get(self._key)
+        return precedent and precedent.follow(self._handler, self._arguments, self._labels)
+
+    def decide(self, results: Sequence[Value]) -> None:
+        """Make what has been recorded since the case began a precedent, if it can be one."""
+        if self._key is not None and self._tape.particulars == self._particulars:
+            steps = self._tape.steps[self._first_step :]
+            precedent = Precedent.of(self._arguments, steps, results, self._labels)
+            self._tape.precedents[self._key] = precedent
+
+
+def _key(kind: Hashable, values: Sequence[Value], tape: Tape) -> Hashable:
+    """With all that an operator can learn of the values; None if that is not simple to say."""
+    key: list[Hashable] = [kind]
     numbers: dict[Storage, int] = {}
     for value in values:
         if type(value) is not Tensor:
             return None
         storage, view = value.storage, value.desc
-        kinds += numbers.setdefault(storage, len(numbers)), view.dtype, storage.shape
-        kinds += view.shape, view.strides, view.offset
-        if storage.slot:
-            kinds += storage.slot.layout, storage.slot.shape
+        key += numbers.setdefault(storage, len(numbers)), view.dtype, storage.shape
+        key += view.shape, view.strides, view.offset
+        if storage.slot and storage not in tape.casts:
+            key += storage.slot.layout, storage.slot.spec, storage.slot.shape
         elif storage.origin is Origin.SHAPES:
-            kinds.append(storage.array().tobytes())
+            key.append(storage.array().tobytes())
+        elif storage in tape.fed:
+            key.append("fed")
         else:
             return None
-    return tuple(kinds)
+    return tuple(key)
 
 
 class Precedent(NamedTuple):
-    """A node's steps and results, with slots and storages given by number.
+    """Steps and results, with slots and storages given by number.
 
     Slots count first the `sources`, each an argument's own slot (None) or its twin under a key,
     and then the steps' writes. Storages count first the arguments, and then `made`.
     """
 
     sources: list[tuple[int, Any]]
-    steps: list[tuple[Step, list[int]]]
+    # With the slots that each reads, and the number of its node.
+    steps: list[tuple[Step, list[int], int]]
     made: list[tuple[int, Shape]]
     results: list[tuple[int, TensorDesc]]
 
     @classmethod
     def of(
-        cls, arguments: Sequence[Tensor | None], steps: Sequence[Step], results: Sequence[Value]
+        cls,
+        arguments: Sequence[Tensor | None],
+        steps: Sequence[Step],
+        results: Sequence[Value],
+        labels: Sequence[str],
     ) -> "Precedent | None":
-        """None if the node touched anything but its arguments and what it computed from them."""
+        """None if the steps touch anything but the arguments and what is computed from them."""
         storages = {x.storage: index for index, x in enumerate(arguments) if x}
         places: dict[Slot | None, tuple[int, Any]] = {}
         for storage, index in storages.items():
             places[storage.slot] = index, None
             places.update((twin, (index, key)) for key, twin in storage.twins.items())
-        written = [slot for step in steps for slot in step.writes]
+        written = {slot: None for step in steps for slot in step.writes}
         read = list({slot: None for step in steps for slot in step.reads if slot not in written})
         # A conversion is remembered by its argument, which a copy of it would not be.
         if any(slot not in places for slot in read) or any(slot in places for slot in written):
@@ -91,22 +130,30 @@ class Precedent(NamedTuple):
                 storages[storage] = len(arguments) + len(made)
                 made.append((numbers[storage.slot], storage.shape))
             described.append((storages[storage], result.desc))
-        numbered = [(step, [numbers[slot] for slot in step.reads]) for step in steps]
+        numbered = [(s, [numbers[slot] for slot in s.reads], labels.index(s.label)) for s in steps]
         return cls([places[slot] for slot in read], numbered, made, described)
 
-    def follow(self, arguments: Sequence[Any], tape: list[Step], label: str) -> list[Value] | None:
+    def follow(
+        self, handler: Dispatcher, arguments: Sequence[Any], labels: Sequence[str]
+    ) -> list[Value] | None:
         """Record the same for other arguments. None if a weight is not yet in the same layout."""
+        tape, slots = handler.tape, []
+        assert tape is not None
         storages = [x and x.storage for x in arguments]
-        slots = []
         for index, key in self.sources:
-            slot = storages[index].slot if key is None else storages[index].twins.get(key)
+            storage = storages[index]
+            if storage in tape.fed:
+                handler.home(storage)
+            slot = storage.slot if key is None else storage.twins.get(key)
             if slot is None:
                 return None
             slots.append(slot)
-        for step, reads in self.steps:
+        for step, reads, node in self.steps:
             writes = [slot.blank() for slot in step.writes]
             operands = [slots[number] for number in reads]
-            tape.append(Step(step.launches, operands, writes, label, step.shader, step.flops))
+            tape.steps.append(
+                Step(step.launches, operands, writes, labels[node], step.shader, step.flops)
+            )
             slots += writes
         for number, shape in self.made:
             storages.append(Storage(slots[number].dtype, shape, slot=slots[number]))

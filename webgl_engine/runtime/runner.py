@@ -9,6 +9,7 @@ from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.kernels.context import Context
 from webgl_engine.ops.registry import Value
 from webgl_engine.runtime.instruction import Instruction
+from webgl_engine.runtime.layers import find_layers
 from webgl_engine.runtime.placement import ShaderSupport
 from webgl_engine.runtime.recording import Recording, signature, stand_ins
 from webgl_engine.runtime.values import map_tensors
@@ -84,6 +85,7 @@ class GraphRunner:
             instruction.last_reads = list(touched - needed)
             needed.update(instruction.reads)
         self._needed = needed
+        self._layers = find_layers(self._instructions)
 
     def run(self, values: dict[str, Value]) -> list[Value]:
         values = {name: value for name, value in values.items() if name in self._needed}
@@ -129,8 +131,12 @@ class GraphRunner:
         try:
             handler.tape = tape
             while position < len(self._instructions):
-                self._instructions[position].run(values)
-                position += 1
+                if layer := self._layers.get(position):
+                    for count in layer.record(handler, values):
+                        position += count
+                else:
+                    self._instructions[position].run(values)
+                    position += 1
             if self._is_main:
                 handler.label = "outputs"
                 values = {name: map_tensors(self._unpacked, x) for name, x in values.items()}

@@ -111,6 +111,8 @@ _environment = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
+    # Folding a template's constants takes longer than all its renderings.
+    optimized=False,
 )
 
 
