@@ -8,13 +8,14 @@ void compute(int line, int quad, out {{ V }} sums[4]) {
 {% endfor %}
     for (int k = 0; k < depth_quads; k++) {
         Depth depth = find_depth(k);
-{% for lane in range(4) %}
+{% for lane in range(lanes) %}
         {{ V }} b{{ lane }} = load_b(batch, depth, {{ lane }}, quad);
 {% endfor %}
         {{ V }} a;
 {% for i in range(4) %}
         a = load_a(row{{ i }}, depth);
-        sums[{{ i }}] += a.x * b0 + a.y * b1 + a.z * b2 + a.w * b3;
+        sums[{{ i }}] += {% for lane in range(lanes) %}a[{{ lane }}] * b{{ lane }}{{ ";" if loop.last else " + " }}{% endfor %}
+
 {% endfor %}
     }
 }

@@ -43,7 +43,7 @@ Depth find_depth(int k) {
 }
 
 {{ V }} load_b(int group, Depth depth, int lane, int quad) {
-{% if a.ragged %}
+{% if a.ragged or lanes < 4 %}
     if (4 * depth.quad + lane >= b_shape[2]) return {{ V }}(0);
 {% endif %}
     return {{ V }}(get4_b(group, depth.tap, 4 * depth.quad + lane, quad));

@@ -75,6 +75,19 @@ def test_conv(device, x, w, attributes):
     check(device, node("Conv", "x w b", **attributes), {"x": normal(*x)}, weights)
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3, 5])
+def test_conv_ignores_the_rest_of_a_texel(device, channels):
+    nodes = [
+        node("MaxPool", "x", "packed", kernel_shape=[1, 1]),
+        node("Slice", "packed start end axis", "some"),
+        node("Conv", "some w"),
+    ]
+    x = normal(1, 8, 7, 5)
+    x[:, channels:] = np.nan
+    weights = {"w": normal(5, channels, 3, 3), "start": [0], "end": [channels], "axis": [1]}
+    check(device, nodes, {"x": x}, weights)
+
+
 def test_conv_with_fed_weights(device):
     feeds = [{"x": normal(1, 3, 5, 5), "w": normal(5, 3, 3, 3, seed=seed)} for seed in (1, 2)]
     check(device, node("Conv", "x w"), feeds)

@@ -54,7 +54,7 @@ def convolve(
     x = ctx.reshape(x, (x.shape[0], groups, channels, *x.shape[2:]))
     w = ctx.reshape(w, (groups, outputs // groups, *w.shape[1:]))
     inputs = {
-        "a": ctx.quad_input(x.transpose([0, *spatial, 1, 2]), (1,) * x.rank),
+        "a": ctx.quad_input(x.transpose([0, *spatial, 1, 2]), (1,) * x.rank, masked=channels > 4),
         "b": ctx.quad_input(
             w.transpose([0, *spatial, 2, 1]), (1, len(spatial), 1, 1), masked=False
         ),
