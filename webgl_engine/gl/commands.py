@@ -72,7 +72,10 @@ class CommandList:
         self._driver = driver
         self._commands = commands
         # The calls point into `_names`, so rebinding every texture is one array assignment.
-        positions = [p for command in commands for p in (*command.reads, *command.writes)]
+        positions: list[int] = []
+        for _, reads, writes in commands:
+            positions += reads
+            positions += writes
         self._positions = np.array(positions, np.intp)
         self._table = (ctypes.c_uint * len(positions))()
         self._names = np.frombuffer(memoryview(self._table), np.uint32)

@@ -108,13 +108,14 @@ class Precedent(NamedTuple):
         """None if the steps touch anything but the arguments and what is computed from them."""
         storages = {x.storage: index for index, x in enumerate(arguments) if x}
         places: dict[Slot | None, tuple[int, Any]] = {}
-        for storage, index in storages.items():
+        for storage, index in storages.items() if steps else ():
             places[storage.slot] = index, None
-            places.update((twin, (index, key)) for key, twin in storage.twins.items())
+            for key, twin in storage.twins.items():
+                places[twin] = index, key
         written = {slot: None for step in steps for slot in step.writes}
         read = list({slot: None for step in steps for slot in step.reads if slot not in written})
         # A conversion is remembered by its argument, which a copy of it would not be.
-        if any(slot not in places for slot in read) or any(slot in places for slot in written):
+        if not (places.keys() >= set(read) and places.keys().isdisjoint(written)):
             return None
         numbers = {slot: number for number, slot in enumerate([*read, *written])}
 
@@ -149,8 +150,8 @@ class Precedent(NamedTuple):
                 return None
             slots.append(slot)
         for step, reads, node in self.steps:
-            writes = [slot.blank() for slot in step.writes]
-            operands = [slots[number] for number in reads]
+            writes = [*map(Slot.blank, step.writes)]
+            operands = [*map(slots.__getitem__, reads)]
             tape.steps.append(
                 Step(step.launches, operands, writes, labels[node], step.shader, step.flops)
             )

@@ -1,7 +1,7 @@
 """Strided descriptions of tensors: the arithmetic behind every view."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Literal
@@ -34,6 +34,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     longest = max(shapes, key=len)
     result = list(longest)
     for shape in shapes:
+        if shape == longest:
+            continue
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:
                 result[axis] = size
@@ -108,11 +110,8 @@ class TensorDesc:
 
     def transpose(self, axes: Sequence[int] | None = None) -> "TensorDesc":
         """Reorder the axes; by default, reverse them."""
-        rank = len(self.shape)
-        axes = range(rank)[::-1] if axes is None else [normalize_axis(a, rank) for a in axes]
-        if sorted(axes) != list(range(rank)):
-            raise InvalidArgumentError(f"{list(axes)} is not a permutation of {rank} axes")
-        return self._with([self.shape[a] for a in axes], [self.strides[a] for a in axes])
+        order = _permutation(None if axes is None else tuple(axes), len(self.shape))
+        return self._with(map(self.shape.__getitem__, order), map(self.strides.__getitem__, order))
 
     def broadcast_to(self, shape: Sequence[int], keep_last: int = 0) -> "TensorDesc":
         """Stretch by stride 0. With `keep_last`, that many axes stay as they are after `shape`."""
@@ -122,6 +121,8 @@ class TensorDesc:
         added = len(target) - len(self.shape)
         fits = added >= 0 and keep_last <= len(self.shape)
         pairs = list(zip(self.shape, target[added:], self.strides, strict=False))
+        if min(target, default=0) < 0:
+            raise InvalidArgumentError(f"shape {target} has a negative size")
         if not fits or any(own != 1 and own != size for own, size, _ in pairs):
             raise InvalidArgumentError(f"shape {self.shape} does not broadcast to {target}")
         return self._with(target, [0] * added + [s if a == b else 0 for a, b, s in pairs])
@@ -196,5 +197,17 @@ class TensorDesc:
         # as_strided loses the types that numpy does not define itself.
         return np.ndarray(self.shape, flat.dtype, flat, self.offset * flat.itemsize, steps)
 
-    def _with(self, shape: Sequence[int], strides: Sequence[int]) -> "TensorDesc":
-        return TensorDesc(self.dtype, shape, strides, self.offset)
+    def _with(self, shape: Iterable[int], strides: Iterable[int]) -> "TensorDesc":
+        """For sizes and strides that need no checking."""
+        view = TensorDesc.__new__(TensorDesc)
+        view.dtype, view.offset = self.dtype, self.offset
+        view.shape, view.strides = tuple(shape), tuple(strides)
+        return view
+
+
+@functools.lru_cache(maxsize=1024)
+def _permutation(axes: tuple[int, ...] | None, rank: int) -> Sequence[int]:
+    order = range(rank)[::-1] if axes is None else [normalize_axis(a, rank) for a in axes]
+    if sorted(order) != list(range(rank)):
+        raise InvalidArgumentError(f"{list(order)} is not a permutation of {rank} axes")
+    return order

@@ -39,11 +39,15 @@ class Reader(NamedTuple):
 
 def quad_read(view: TensorDesc, last_group: int) -> QuadRead:
     """How four neighbours in the last `last_group` axes of a view of a texture can be read."""
-    split = view.rank - last_group
+    split = len(view.shape) - last_group
     *outer, (size, stride) = coalesce(view.shape[split:], view.strides[split:]) or [(1, 1)]
-    starts = [view.offset, *(step for _, step in outer)]
-    starts += [s for n, s in zip(view.shape[:split], view.strides, strict=False) if n > 1]
-    if stride == 1 and not (outer and size % 4) and not any(start % 4 for start in starts):
+    # The bits of all the distances between the starts of rows, which must be multiples of four.
+    starts = view.offset
+    for _, step in outer:
+        starts |= step | size
+    for extent, step in zip(view.shape[:split], view.strides, strict=False):
+        starts |= step if extent > 1 else 0
+    if stride == 1 and not starts % 4:
         return "fetch"
     if outer:
         return "gather"
@@ -66,10 +70,13 @@ def plan_read(
     shape, sizes, strides, counts, first = [], [], [], [], 0
     for length in groups:
         axes = slice(first, first + length)
-        runs = coalesce(placed.shape[axes], placed.strides[axes]) or [(1, 0)]
-        shape.append(prod(placed.shape[axes]))
-        sizes += [size for size, _ in runs[1:]]
-        strides += [stride for _, stride in runs]
+        extents = placed.shape[axes]
+        runs = coalesce(extents, placed.strides[axes]) or [(1, 0)]
+        shape.append(prod(extents))
+        strides.append(runs[0][1])
+        for size, stride in runs[1:]:
+            sizes.append(size)
+            strides.append(stride)
         counts.append(len(runs))
         first += length
 

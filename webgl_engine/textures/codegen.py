@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jinja2
 
@@ -27,6 +27,10 @@ class UniformType(NamedTuple):
     length: int | None = None
 
 
+# The same as a plain tuple, which is quicker to make.
+UniformFields: TypeAlias = tuple[str, bool, int | None]
+
+
 class Blueprint(NamedTuple):
     """All that a shader's source depends on. Rendering sees nothing else, so it is a safe key."""
 
@@ -41,7 +45,7 @@ class Blueprint(NamedTuple):
     constants: tuple[tuple[str, Any], ...]
     # 1, 1.0 and True are equal but print differently, as are a `Glsl` and a plain string.
     constant_types: tuple[type, ...]
-    uniforms: tuple[UniformType, ...]
+    uniforms: tuple[UniformFields, ...]
 
 
 def glsl_type(dtype: DType) -> Glsl:
@@ -119,7 +123,8 @@ _environment = jinja2.Environment(
 @functools.lru_cache(maxsize=4096)
 def render(blueprint: Blueprint) -> tuple[str, list[str]]:
     """The shader's source, and its samplers in the order of their texture units."""
-    for name in (*dict(blueprint.readers), *(uniform.name for uniform in blueprint.uniforms)):
+    uniforms = [UniformType(*fields) for fields in blueprint.uniforms]
+    for name in (*dict(blueprint.readers), *(uniform.name for uniform in uniforms)):
         if not _IDENTIFIER.fullmatch(name):
             raise InvalidArgumentError(f"{name!r} cannot name a shader's input or uniform")
     inputs = {
@@ -129,7 +134,6 @@ def render(blueprint: Blueprint) -> tuple[str, list[str]]:
         for name, reader in blueprint.readers
     }
     output = _describe("output", blueprint.output, blueprint.doubles)
-    uniforms = list(blueprint.uniforms)
     for name, reader in blueprint.readers:
         uniforms += _reader_uniforms(name, reader)
     scope = {

@@ -220,6 +220,10 @@ class TensorManager:
             raise InvalidArgumentError(f"tensor {tensor_id} has no texture yet")
         return texture
 
+    def find_texture(self, tensor_id: int | None) -> Texture | None:
+        entry = self._entries.get(tensor_id or 0)
+        return entry.texture if entry else None
+
     def handle(self, tensor_id: int) -> "moderngl.Texture":
         texture = self.texture(tensor_id)
         assert isinstance(texture, Texture2D)

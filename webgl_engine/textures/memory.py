@@ -17,14 +17,18 @@ def plan_memory(
     once its value's last reader has run.
     """
     last_read = {value: index for index, (reads, _) in enumerate(steps) for value in reads}
+    ending: list[list[Value]] = [[] for _ in steps]
+    for value in needs:
+        if value in last_read:
+            ending[last_read[value]].append(value)
     textures: list[TextureSpec] = []
     places: dict[Value, int] = {}
     free: dict[TextureSpec, list[int]] = {}
-    for index, (reads, writes) in enumerate(steps):
+    for (_, writes), ended in zip(steps, ending, strict=True):
         for write in writes:
             if not (need := needs.get(write)):
                 continue
-            if best := _closest(free, need):
+            if best := need if need in free else _closest(free, need):
                 place = free[best].pop()
                 if not free[best]:
                     del free[best]
@@ -33,16 +37,13 @@ def plan_memory(
                 place = len(textures)
                 textures.append(need)
             places[write] = place
-        for value in dict.fromkeys(reads):
-            if value in places and last_read[value] == index:
-                free.setdefault(textures[places[value]], []).append(places[value])
+        for value in ended:
+            free.setdefault(textures[places[value]], []).append(places[value])
     return textures, places
 
 
 def _closest(free: Collection[TextureSpec], need: TextureSpec) -> TextureSpec | None:
     """The tightest fit; failing that, the one that has to grow least."""
-    if need in free:
-        return need
     alike = [spec for spec in free if spec[:2] == need[:2]]
     return min(
         alike, key=lambda s: (s.texels < need.texels, abs(s.texels - need.texels)), default=None

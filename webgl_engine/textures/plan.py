@@ -49,8 +49,9 @@ class Plan:
         )
         positions |= {slot: len(positions) + place for slot, place in places.items()}
 
+        position_of = positions.__getitem__
         commands = [
-            Command(launch, [positions[s] for s in step.reads], [positions[s] for s in step.writes])
+            Command(launch, [*map(position_of, step.reads)], [*map(position_of, step.writes)])
             for step in self._steps
             for launch in step.launches
         ]

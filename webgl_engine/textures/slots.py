@@ -8,6 +8,8 @@ from webgl_engine.tensors.dtypes import FLOAT16, Array, DType, Shape
 from webgl_engine.textures.layouts import Layout
 from webgl_engine.textures.manager import TensorManager
 
+_FREED = "the tensor's texture was freed with its handler or session"
+
 
 class Slot:
     """Room for a tensor of one shape in one layout.
@@ -46,12 +48,14 @@ class Slot:
 
     def live_id(self) -> int:
         if self.id is None or self.id not in self.manager:
-            raise ClosedError("the tensor's texture was freed with its handler or session")
+            raise ClosedError(_FREED)
         return self.id
 
     @property
     def texture(self) -> Texture:
-        return self.manager.texture(self.live_id())
+        if texture := self.manager.find_texture(self.id):
+            return texture
+        raise ClosedError(_FREED)
 
     def __del__(self) -> None:
         if self.id is not None:

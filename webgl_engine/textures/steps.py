@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from webgl_engine.gl.gpu import Capabilities, Gpu
 from webgl_engine.gl.hardware import processor_count
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.textures.accessors import Encoding, plan_read
-from webgl_engine.textures.codegen import INVOCATIONS_PER_GROUP, Blueprint, UniformType, render
+from webgl_engine.textures.codegen import INVOCATIONS_PER_GROUP, Blueprint, UniformFields, render
 from webgl_engine.textures.layouts import UNPACKED
 from webgl_engine.textures.program import Program, Uniform
 from webgl_engine.textures.slots import Slot
@@ -158,17 +159,18 @@ def _check(
         )
 
 
-def _flatten(uniforms: dict[str, Uniform]) -> tuple[tuple[UniformType, ...], list[int]]:
+def _flatten(uniforms: dict[str, Uniform]) -> tuple[tuple[UniformFields, ...], list[int]]:
     """The uniforms' declarations, and their values as 32-bit words."""
-    types, words = [], []
+    types: list[UniformFields] = []
+    words: list[int] = []
     for name, value in uniforms.items():
         if type(value) is int:
-            types.append(UniformType(name, False))
+            types.append((name, False, None))
             words.append(value)
             continue
         values = value if isinstance(value, tuple) else (value,)
         is_float = not all(type(item) is int or _is_whole(item) for item in values)
-        types.append(UniformType(name, is_float, len(value) if isinstance(value, tuple) else None))
+        types.append((name, is_float, len(value) if isinstance(value, tuple) else None))
         words += map(_float_bits, values) if is_float else map(int, values)
     return tuple(types), words
 
@@ -178,7 +180,7 @@ def _is_whole(value: float) -> bool:
 
 
 def _float_bits(value: float) -> int:
-    return ctypes.c_int.from_buffer(ctypes.c_float(value)).value
+    return int.from_bytes(ctypes.c_float(value), sys.byteorder, signed=True)
 
 
 def _split(total: int, pieces: int, most: int) -> Iterator[tuple[int, int]]:

@@ -4,7 +4,7 @@ import enum
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -65,8 +65,18 @@ class Storage:
     def tensor(self, desc: TensorDesc | None = None) -> "Tensor":
         """The whole storage, or a view of it."""
         tensor = Tensor.__new__(Tensor)
-        tensor._storage, tensor.desc = self, desc or TensorDesc(self.dtype, self.shape)
+        tensor.storage, tensor.desc = self, desc or TensorDesc(self.dtype, self.shape)
         return tensor
+
+
+class _Disposed:
+    """Stands in for the storage of a tensor that has let go of its own."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise ClosedError("the tensor has been disposed")
+
+
+_DISPOSED = cast(Storage, _Disposed())
 
 
 def check_size(shape: Shape) -> None:
@@ -83,13 +93,13 @@ class Tensor:
     numpy type, or a numpy or ONNX type name) and a `shape`.
     """
 
-    __slots__ = ("_storage", "desc")
+    __slots__ = ("desc", "storage")
 
     def __init__(
         self, data: Any, dtype: npt.DTypeLike | None = None, shape: Sequence[int] | None = None
     ) -> None:
         array = to_array(data, dtype, shape).copy()
-        self._storage: Storage | None = Storage.holding(array)
+        self.storage = Storage.holding(array)
         self.desc = TensorDesc(array.dtype, array.shape)
 
     @staticmethod
@@ -125,12 +135,6 @@ class Tensor:
         return batch.transpose((0, 2, 3, 1)) if channels_last else batch
 
     @property
-    def storage(self) -> Storage:
-        if self._storage is None:
-            raise ClosedError("the tensor has been disposed")
-        return self._storage
-
-    @property
     def id(self) -> int:
         """Identifies the values: a view has the id of the tensor that it looks at."""
         return self.storage.id
@@ -146,7 +150,7 @@ class Tensor:
     @shape.setter
     def shape(self, shape: Sequence[int]) -> None:
         reshaped = self.reshape(shape)
-        self._storage, self.desc = reshaped.storage, reshaped.desc
+        self.storage, self.desc = reshaped.storage, reshaped.desc
 
     @property
     def rank(self) -> int:
@@ -158,9 +162,9 @@ class Tensor:
 
     @property
     def location(self) -> Literal["cpu", "gpu", "disposed"]:
-        if self._storage is None:
+        if self.storage is _DISPOSED:
             return "disposed"
-        return "gpu" if self._storage.slot else "cpu"
+        return "gpu" if self.storage.slot else "cpu"
 
     def view(self, desc: TensorDesc) -> "Tensor":
         """The same storage under a description derived from this tensor's."""
@@ -225,7 +229,7 @@ class Tensor:
 
     def dispose(self) -> None:
         """Let go of the values. Their memory is freed once no view needs it."""
-        self._storage = None
+        self.storage = _DISPOSED
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
