@@ -3,7 +3,9 @@
 import cProfile
 import dataclasses
 import gc
+import resource
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -251,6 +253,20 @@ def test_running_out_of_memory_empties_the_pools_retries_once_and_raises(monkeyp
         idle.close()
         session.close()
         assert device.stats().texture_bytes == 0
+
+
+def test_an_output_that_the_host_has_no_room_for_is_refused(compute_device):
+    model = make_model(node("ConstantOfShape", "size"), {"size": np.array([1])})
+    limit = resource.getrlimit(resource.RLIMIT_AS)
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    with we.InferenceSession(model, device=compute_device) as session:
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + (1 << 30), limit[1]))
+        try:
+            with pytest.raises(LimitError, match="more memory than the host has"):
+                session.run(None, {"size": np.array([limits.MAX_ELEMENTS])})
+        finally:
+            resource.setrlimit(resource.RLIMIT_AS, limit)
+        assert_same(session.run(None, {"size": np.array([3])}), [np.zeros(3, np.float32)])
 
 
 def test_programs_are_evicted_and_a_recording_keeps_its_own(monkeypatch):

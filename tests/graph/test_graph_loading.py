@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -32,6 +34,17 @@ def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path, content, mess
     for source in (tmp_path / "m.onnx", content):
         with pytest.raises(ModelError, match=message):
             load_model(source)
+
+
+def test_a_file_cut_or_changed_at_any_byte_loads_or_is_refused():
+    text = "g (float[N, 2] x) => (y) { a = Add(x, w)  y = Softmax<axis = 1>(a) }"
+    whole = parse(text, w=normal(2)).SerializeToString()
+    for at in range(len(whole)):
+        with pytest.raises(ModelError):
+            load_model(whole[:at])
+        for byte in (0, 0x7F, 0xFF):
+            with contextlib.suppress(ModelError):
+                load_model(whole[:at] + bytes([byte]) + whole[at + 1 :])
 
 
 def test_missing_sources(tmp_path):

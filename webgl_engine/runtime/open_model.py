@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from webgl_engine.errors import ClosedError, InvalidArgumentError
+from webgl_engine.errors import ClosedError, InvalidArgumentError, LimitError
 from webgl_engine.gl.device import Device
 from webgl_engine.graph.loading import Model, load_model
 from webgl_engine.kernels.context import Context
@@ -80,7 +80,10 @@ class OpenModel:
 
     def start(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
         """Start a run and its downloads, for `finish`. The feeds are not needed afterwards."""
-        return [map_tensors(self._start_read, value) for value in self.compute(names, feeds)]
+        try:
+            return [map_tensors(self._start_read, value) for value in self.compute(names, feeds)]
+        except MemoryError as error:
+            raise LimitError(f"the run needs more memory than the host has: {error}") from error
 
     def finish(self, started: list[Any]) -> list[Any]:
         return [map_tensors(_wait, item) for item in started]
