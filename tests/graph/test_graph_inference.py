@@ -67,6 +67,7 @@ LOOP = 'y = Loop(one, "", x) <body = b (int64 i, bool c, {} v) => (c, r) {{ r = 
     ("call", "message"),
     [
         ("y = ReduceSum<keepdims = 2>(x)", "keepdims of ReduceSum 'y' must be 0 or 1, not 2"),
+        ("y = Flatten<axis = 4294967296>(x)", "axis 4294967296 of Flatten 'y' is out of range"),
         ('y = Concat<axis = 0>(w, "")', "Concat 'y' omits one of its 'inputs'"),
         (LOOP.format("double", "Neg"), "'v' is both float64 and float32"),
         (LOOP.format("float", "Cast<to = 7>"), "'y' is both int64 and float32"),

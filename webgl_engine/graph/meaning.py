@@ -19,6 +19,9 @@ def check_meaning(node: Node, graph: Graph) -> None:
     for name in sorted(_FLAGS & node.attributes.keys()):
         if node.attributes[name] not in (0, 1):
             raise ModelError(f"{name} of {node.label} must be 0 or 1, not {node.attributes[name]}")
+    # onnx would read only the low 32 bits.
+    if abs(node.attributes.get("axis", 0)) >= 2**31:
+        raise ModelError(f"axis {node.attributes['axis']} of {node.label} is out of range")
     if "" in node.inputs:
         formals = signature_of(node).schema.inputs
         last = formals[-1]
