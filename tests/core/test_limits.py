@@ -278,6 +278,28 @@ def test_an_output_that_the_host_has_no_room_for_is_refused(compute_device):
         assert_same(session.run(None, {"size": np.array([3])}), [np.zeros(3, np.float32)])
 
 
+@pytest.mark.parametrize("action", ["uploading a tensor", "running shaders"])
+def test_memory_that_runs_out_only_at_first_use_is_retried_too(monkeypatch, action):
+    feeds = {"x": normal(300, 300)}
+    model = make_model(node("Neg", "x"), feeds)
+    with we.Device() as device:
+        idle, session = (we.InferenceSession(model, device=device) for _ in range(2))
+        idle.run(None, feeds)
+        gl, held = gpu_of(device).driver.gl, []
+        check_errors = gl.check
+
+        def fail_once(doing):
+            if doing == action:
+                held.append(device.stats().texture_bytes)
+                if len(held) == 1:
+                    raise OutOfMemoryError(doing)
+            check_errors(doing)
+
+        monkeypatch.setattr(gl, "check", fail_once)
+        assert_same(session.run(None, feeds), [-feeds["x"]])
+        assert held[1] <= held[0] - 2 * feeds["x"].nbytes
+
+
 def test_programs_are_evicted_and_a_recording_keeps_its_own(monkeypatch):
     monkeypatch.setattr("webgl_engine.gl.programs._MAX_CACHED_PROGRAMS", 1)
     with we.Device() as device:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_same, check, make_model, node, normal, run_reference
+from support import assert_same, check, make_model, node, normal, run_onnxruntime, run_reference
 
 import webgl_engine as we
 
@@ -86,6 +86,39 @@ def test_weights_as_indices_are_checked_against_each_table(compute_device):
         session.run(None, feed)
         with pytest.raises(we.EngineError, match="out of the range"):
             session.run(None, {"table": normal(5)})
+
+
+DETOURS = {
+    "two casts": [node("Cast", "fed", "narrow", to=5), node("Cast", "narrow", "indices", to=7)],
+    "a copy": [node("Transpose", "fed", "turned"), node("Reshape", "turned flat", "indices")],
+    "a wait for the GPU": [
+        node("Cast", "fed", "indices", to=7),
+        node("NonZero", "indices", "found"),
+    ],
+}
+
+
+@pytest.mark.parametrize("detour", DETOURS)
+def test_fed_indices_are_checked_after_a_detour(device, detour):
+    nodes = [*DETOURS[detour], node("Gather", "table indices")]
+    good, weights = np.int32([[2, 0, 1], [1, 1, 2]]), {"table": normal(3, 5), "flat": [-1]}
+    outputs = "y found" if "wait" in detour else "y"
+    model = make_model(nodes, {"fed": good}, weights, outputs=outputs)
+    with we.InferenceSession(model, device=device) as session:
+        for _ in range(2):
+            assert_same(session.run(None, {"fed": good}), run_onnxruntime(model, {"fed": good}))
+            with pytest.raises(we.EngineError, match="index 3"):
+                session.run(None, {"fed": good + 1})
+
+
+def test_a_tensor_kept_on_the_gpu_forgets_the_feed_that_it_came_from(compute_device):
+    fed, table = np.int32([2, 0]), normal(3, 5)
+    cast = make_model(node("Cast", "fed", to=7), {"fed": fed})
+    gather = make_model(node("Gather", "table i"), {"i": np.int64(fed)}, {"table": table})
+    (indices,) = we.InferenceSession(cast, device=compute_device).run_tensors(None, {"fed": fed})
+    fed[:] = 9
+    results = we.InferenceSession(gather, device=compute_device).run(None, {"i": indices})
+    assert_same(results, [table[[2, 0]]])
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.float32])

@@ -20,6 +20,7 @@ from webgl_engine.gl.texture import (
 
 logger = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
 Resource = TypeVar("Resource", Texture, StagingBuffer)
 # An ordered set of idle resources that are alike.
 _Shelf: TypeAlias = OrderedDict[Resource, None]
@@ -88,7 +89,7 @@ class Pool:
                 return BufferTexture(self._driver, spec, roomy=roomy)
             return Texture2D.allocate(self._driver, spec, spec.size(self._max_side, roomy=roomy))
 
-        texture = self._allocate(create)
+        texture = self.with_room(create)
         logger.debug("created texture %d: %d of %s", texture.name, texture.capacity, spec.format)
         return texture
 
@@ -102,7 +103,7 @@ class Pool:
             fitting[0].wait()
             return self._hand_out(fitting[0])
         rounded = max(byte_size, _SMALLEST_BUFFER_BYTES)
-        return self._hand_out(self._allocate(lambda: StagingBuffer(self._driver, rounded)))
+        return self._hand_out(self.with_room(lambda: StagingBuffer(self._driver, rounded)))
 
     def give_back(self, resource: Texture | StagingBuffer) -> None:
         shelf: _Shelf[Any] = self._buffers
@@ -129,6 +130,17 @@ class Pool:
             self._used_in_run.discard(oldest)
             oldest.delete(self._driver)
 
+    def with_room(self, action: Callable[[], Result]) -> Result:
+        """If the GPU's memory runs out, empty all the pools and try once more.
+
+        Some drivers find a texture its memory only when it is first written.
+        """
+        try:
+            return action()
+        except OutOfMemoryError:
+            self._free_memory()
+            return action()
+
     def close(self) -> None:
         """Delete what is idle now, and whatever comes back later."""
         self._closed = True
@@ -140,13 +152,6 @@ class Pool:
         self._oversized.add(texture)
         self._oversized_bytes += texture.byte_size
         return texture
-
-    def _allocate(self, create: Callable[[], Resource]) -> Resource:
-        try:
-            return create()
-        except OutOfMemoryError:
-            self._free_memory()
-            return create()
 
     def _hand_out(self, resource: Resource) -> Resource:
         if resource in self._idle:

@@ -16,9 +16,12 @@ from webgl_engine.textures.layouts import UNPACKED, Layout
 from webgl_engine.textures.program import BY_INDEX, Access, Program
 from webgl_engine.textures.steps import iteration_budget
 from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS, NeedsResults
-from webgl_engine.textures.tensor import Origin, Storage, Tensor, check_size
+from webgl_engine.textures.tensor import Mirror, Origin, Storage, Tensor, check_size
 
 Input: TypeAlias = Tensor | tuple[Tensor, Access]
+
+# A value that a loop copies on every trip would otherwise never look the same twice.
+_MAX_MIRROR_STEPS = 8
 
 
 class Context:
@@ -119,9 +122,9 @@ class Context:
     def check(self, tensor: Tensor, test: Callable[[Array], None]) -> None:
         """Have `test` see the values in every run, if they are on the host. It raises to refuse."""
         storage, tape = tensor.storage, self.handler.tape
-        if tape is not None and storage in tape.casts:
-            view = tensor.desc
-            self.check(tape.casts[storage], lambda fed: test(view.view_of(_cast(fed, view.dtype))))
+        if storage.mirror:
+            feed, steps = storage.mirror.feed, (*storage.mirror.steps, (tensor.desc, ()))
+            self.check(feed.tensor(), lambda fed: test(_follow(fed, steps)))
         if storage.load is None:
             return
         if tape is not None:
@@ -135,12 +138,16 @@ class Context:
         else:
             test(tensor.desc.view_of(storage.array()))
 
-    def note_cast(self, source: Tensor, result: Tensor) -> None:
-        """Let `check` see through a Cast of a feed, which exporters often put before a Gather."""
-        tape = self.handler.tape
-        if tape is not None and (source.storage in tape.fed or source.storage in tape.casts):
-            tape.casts[result.storage] = source
+    def note_copy(self, source: Tensor, result: Tensor, casts: Sequence[DType] = ()) -> Tensor:
+        """Let `check` see through to a feed. Exporters often put a Cast before a Gather."""
+        storage, tape = source.storage, self.handler.tape
+        if tape is None or result.dtype.kind not in "iu" or not result.storage.slot:
+            return result
+        feed, steps = storage.mirror or Mirror(storage)
+        if feed in tape.fed and len(steps) < _MAX_MIRROR_STEPS:
+            result.storage.mirror = Mirror(feed, (*steps, (source.desc, tuple(casts))))
             tape.particulars += 1
+        return result
 
     # Views and layouts
 
@@ -169,7 +176,7 @@ class Context:
     def copy(self, tensor: Tensor, layout: Layout = UNPACKED) -> Tensor:
         """The values of a view, in a storage of their own."""
         program, source = conversion(tensor, layout.for_rank(tensor.rank))
-        return self.handler.dispatch(program, [source])
+        return self.note_copy(tensor, self.handler.dispatch(program, [source]))
 
     def stored_as(self, tensor: Tensor) -> TensorDesc | None:
         """The view's strides in its texture; None if it has none, or a texel is not four values."""
@@ -213,9 +220,13 @@ class Context:
         return dtype == FLOAT16 or (self.half and dtype == FLOAT32)
 
 
-def _cast(values: Array, dtype: DType) -> Array:
-    with np.errstate(invalid="ignore"):
-        return values.astype(dtype, order="C")
+def _follow(values: Array, steps: Sequence[tuple[TensorDesc, Sequence[DType]]]) -> Array:
+    with np.errstate(all="ignore"):
+        for view, casts in steps:
+            values = view.view_of(np.asarray(values, order="C"))
+            for dtype in casts:
+                values = values.astype(dtype)
+    return values
 
 
 def _split(inputs: Mapping[str, Input]) -> tuple[list[Tensor], dict[str, Access]]:

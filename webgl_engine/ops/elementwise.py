@@ -44,7 +44,16 @@ for _name, _entry in FORMULAS.items():
 
 @operator("Elementwise", domain=FUSED_DOMAIN)
 def fused_chain(ctx: Context, *operands: Tensor, chain: Chain) -> Tensor:
-    return evaluate(ctx, chain, operands)
+    result = evaluate(ctx, chain, operands)
+    # The host casts as the shaders do only between numpy's own types.
+    casts = [
+        dtype
+        for number, link in enumerate(chain.links)
+        if (link.op_type, link.operands) == ("Cast", (number,))
+        and (dtype := as_dtype(dict(link.attributes)["to"])).isbuiltin == 1
+    ]
+    only_casts = len(operands) == 1 and len(casts) == len(chain.links)
+    return ctx.note_copy(operands[0], result, casts) if only_casts else result
 
 
 @operator("Mean", types=REALS)
@@ -68,9 +77,7 @@ def mean(ctx: Context, *operands: Tensor) -> Tensor:
 def cast(ctx: Context, x: Tensor, *, to: int, **rounding: Any) -> Tensor:
     if x.dtype == as_dtype(to):
         return x
-    result = apply(ctx, "Cast", x, to=to, **rounding)
-    ctx.note_cast(x, result)
-    return result
+    return ctx.note_copy(x, apply(ctx, "Cast", x, to=to, **rounding), [as_dtype(to)])
 
 
 @operator("CastLike", types=ANY, attributes=CAST_DEFAULTS)

@@ -96,6 +96,7 @@ class OpenModel:
             on_gpu = tensor.dtype in TEXTURE_TYPES
             return tensor.to(self.device) if on_gpu else Tensor(tensor.numpy())
         self.handler.manager.disown(slot.live_id())
+        tensor.storage.mirror = None
         return tensor.view(tensor.desc)
 
     def close(self) -> None:

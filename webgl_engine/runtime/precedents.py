@@ -73,7 +73,7 @@ def _key(kind: Hashable, values: Sequence[Value], tape: Tape) -> Hashable:
         storage, view = value.storage, value.desc
         key += numbers.setdefault(storage, len(numbers)), view.dtype, storage.shape
         key += view.shape, view.strides, view.offset
-        if storage.slot and storage not in tape.casts:
+        if storage.slot and not storage.mirror:
             key += storage.slot.layout, storage.slot.spec, storage.slot.shape
         elif storage.origin is Origin.SHAPES:
             key.append(storage.array().tobytes())

@@ -9,7 +9,7 @@ from webgl_engine.tensors.dtypes import Array
 from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.plan import Plan
 from webgl_engine.textures.tape import NeedsResults, Tape
-from webgl_engine.textures.tensor import Origin, Storage, Tensor
+from webgl_engine.textures.tensor import Mirror, Origin, Storage, Tensor
 
 
 def signature(values: dict[str, Value]) -> tuple[Hashable, list[Storage]]:
@@ -30,7 +30,9 @@ def _describe(value: Value, numbers: dict[Storage, int]) -> Hashable:
         # An array of strings holds only their addresses.
         return tuple(array.flat) if array.dtype == object else array.tobytes(), value.desc
     slot = storage.slot
-    held = slot and (slot.shape, slot.layout, slot.spec)
+    held: Hashable = slot and (slot.shape, slot.layout, slot.spec)
+    if storage.mirror:
+        held = held, storage.mirror.steps, _describe(storage.mirror.feed.tensor(), numbers)
     return numbers.setdefault(storage, len(numbers)), value.desc, storage.shape, held
 
 
@@ -48,6 +50,8 @@ def stand_ins(
         else Storage(old.dtype, old.shape, load=_hidden, name=old.name)
         for old in storages
     }
+    for old, copy in copies.items():
+        copy.mirror = old.mirror and old.mirror._replace(feed=copies[old.mirror.feed])
     tape.fed = {copy: old for old, copy in copies.items() if copy.load}
 
     def replace(tensor: Tensor) -> Tensor:
@@ -80,6 +84,11 @@ class Recording:
         self._values = {name: map_tensors(refer, value) for name, value in values.items()}
         computed = list(numbers)[len(inputs) :]
         self._results = [(storage.shape, storage.slot) for storage in computed if storage.slot]
+        self._mirrors = [
+            (numbers[storage], numbers[storage.mirror.feed], storage.mirror.steps)
+            for storage in computed
+            if storage.mirror
+        ]
 
         sources = tape.uploads | {storage.slot: storage for storage in inputs if storage.slot}
         outputs = [slot for _, slot in self._results]
@@ -106,6 +115,8 @@ class Recording:
         for shape, named in self._results:
             slots.append(named.blank().allocate(handler.owner))
             storages.append(Storage(named.dtype, shape, slot=slots[-1]))
+        for number, feed, steps in self._mirrors:
+            storages[number].mirror = Mirror(storages[feed], steps)
         self._plan.run(handler.pool, slots, handler.timings)
         return {name: _rebuild(item, storages) for name, item in self._values.items()}
 

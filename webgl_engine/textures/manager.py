@@ -254,11 +254,14 @@ class TensorManager:
         return entry.pool.texture(spec) if entry.pooled else entry.pool.new_texture(spec)
 
     def _write(self, entry: _Entry, array: Array) -> None:
-        assert entry.texture is not None
-        transfers.upload(
-            self.gpu.driver, entry.texture, array, entry.pool if entry.pooled else None
-        )
-        self.gpu.driver.gl.check("uploading a tensor")
+        driver, texture = self.gpu.driver, entry.texture
+        assert texture is not None
+
+        def write() -> None:
+            transfers.upload(driver, texture, array, entry.pool if entry.pooled else None)
+            driver.gl.check("uploading a tensor")
+
+        entry.pool.with_room(write)
 
     def _vacate(self, entry: _Entry) -> None:
         texture, entry.texture, entry.dtype = entry.texture, None, None

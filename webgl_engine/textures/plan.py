@@ -1,5 +1,6 @@
 """Steps made ready to run any number of times, on new inputs and outputs each time."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ class Plan:
             names += self._fixed_names
             names += [texture.name for texture in borrowed]
             if timings is None:
-                self._commands.run(names)
+                pool.with_room(functools.partial(self._commands.run, names))
             else:
                 timings += self._per_step(self._commands.run_timed(names))
         finally:

@@ -8,7 +8,7 @@ from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array
 from webgl_engine.textures.slots import Slot
 from webgl_engine.textures.steps import Step
-from webgl_engine.textures.tensor import Storage, Tensor
+from webgl_engine.textures.tensor import Storage
 
 # A value up to this size may steer a recording; a larger one is data.
 MAX_STEERING_ELEMENTS = 64
@@ -34,8 +34,6 @@ class Tape:
     guards: dict[Storage, bytes] = field(default_factory=dict)
     # Tests of fed values, such as indices, to repeat in every run.
     checks: list[tuple[Storage, TensorDesc, Callable[[Array], None]]] = field(default_factory=list)
-    # Computed values that are only fed ones in another type, and can be tested through those.
-    casts: dict[Storage, Tensor] = field(default_factory=dict)
     # What earlier nodes recorded, for the runtime to copy for later nodes of the same kind.
     precedents: dict[Hashable, Any] = field(default_factory=dict)
     # Counts the times that an operator went by more than its inputs' shapes and steering values.

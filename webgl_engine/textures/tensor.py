@@ -4,7 +4,7 @@ import enum
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -33,10 +33,31 @@ class Origin(enum.Enum):
     RUN = "fed or computed, so different in every run"
 
 
+class Mirror(NamedTuple):
+    """How computed integers follow from a feed, so that the host can test them as indices.
+
+    Each step takes a view of the values so far, and casts it to each of some types in turn.
+    """
+
+    feed: "Storage"
+    steps: tuple[tuple[TensorDesc, tuple[DType, ...]], ...] = ()
+
+
 class Storage:
     """The values that a tensor and its views share. `load` gives them in row-major order."""
 
-    __slots__ = ("dtype", "id", "load", "name", "origin", "rearranged", "shape", "slot", "twins")
+    __slots__ = (
+        "dtype",
+        "id",
+        "load",
+        "mirror",
+        "name",
+        "origin",
+        "rearranged",
+        "shape",
+        "slot",
+        "twins",
+    )
 
     def __init__(
         self,
@@ -50,6 +71,7 @@ class Storage:
         self.id = next(_storage_ids)
         self.dtype, self.shape, self.origin = dtype, shape, origin
         self.load, self.slot, self.name = load, slot, name
+        self.mirror: Mirror | None = None
         # The handlers' caches live here, so that they end with the last view of the values.
         self.twins: dict[tuple[Hashable, TensorDesc, Layout], Slot] = {}
         self.rearranged: dict[Hashable, Tensor] = {}
