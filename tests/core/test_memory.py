@@ -139,9 +139,10 @@ def test_shorter_inputs_reuse_the_longest_ones_textures(own_device, monkeypatch)
 
 
 def test_small_tensors_that_are_kept_do_not_each_hold_a_large_texture(own_device):
-    nodes = [node("Exp", "x", "e"), node("ReduceSum", "e")]
+    nodes = [node("Exp", "x", "e"), node("Gather", "e few")]
     feeds = {"x": normal(MEGABYTE // 4)}
-    with we.InferenceSession(make_model(nodes, feeds), device=own_device) as session:
+    model = make_model(nodes, feeds, {"few": [0, 7]})
+    with we.InferenceSession(model, device=own_device) as session:
         kept = [session.run_tensors(None, feeds) for _ in range(40)]
         assert len(kept) * MEGABYTE / 3 > own_device.stats().texture_bytes
 

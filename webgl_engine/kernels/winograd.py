@@ -14,7 +14,6 @@ from webgl_engine.kernels.matmul import matmul
 from webgl_engine.kernels.product import SUM_TYPES
 from webgl_engine.kernels.tuning import chooser_of
 from webgl_engine.kernels.window import Window
-from webgl_engine.limits import MAX_ELEMENTS
 from webgl_engine.tensors.dtypes import FLOAT32, Array, Shape
 from webgl_engine.textures.layouts import Layout, quads
 from webgl_engine.textures.program import Uniform
@@ -28,6 +27,8 @@ _FEWEST_CHANNELS = 128
 _FEWEST_TILES = 48
 # Less work than this does not pay for two more dispatches.
 _FEWEST_FLOPS_PER_PROCESSOR = 6_000_000
+# Of each transformed tensor: speed is not worth running out of memory.
+_MAX_TEXELS = 1 << 24
 
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], FLOAT32)
 
@@ -40,13 +41,13 @@ def pays(ctx: Context, x: Tensor, w: Tensor, window: Window) -> bool:
         return False
     tiles, channels = x.shape[0] * prod(_tiles(window)), w.shape[:2]
     flops = 2 * x.shape[0] * prod(window.output) * w.size
-    room = min(ctx.capabilities.max_buffer_texels, ctx.capabilities.max_texture_size**2)
+    room = min(_MAX_TEXELS, ctx.capabilities.max_texture_size**2)
     return (
         min(channels) >= _FEWEST_CHANNELS
         and tiles >= _FEWEST_TILES
         and min(window.output) > 2
         and flops >= _FEWEST_FLOPS_PER_PROCESSOR * chooser_of(ctx).processors
-        and _POINTS * tiles * quads(max(channels)) <= min(room, MAX_ELEMENTS // 4)
+        and _POINTS * tiles * quads(max(channels)) <= room
     )
 
 
