@@ -154,6 +154,12 @@ def test_run_saves_every_kind_of_output_without_pickle(cli):
     assert np.load("t.npy").tolist() == ["a"]
 
 
+def test_run_saves_no_other_output_in_place_of_an_empty_first(cli, tmp_path):
+    save_model("(float[2] x) => (seq(float) q, float[2] y) { q = SequenceEmpty()  y = Neg(x) }")
+    assert "['q', 'y'] holds no array" in cli("run m.onnx x=[1,2] -o y.npy", 2)
+    assert not (tmp_path / "y.npy").exists()
+
+
 def test_run_summarises_scores(cli):
     save_identity("float[1, 10]")
     line = cli("run m.onnx x=[[0,9,1,8,2,7,3,6,4,5]]").splitlines()[3]

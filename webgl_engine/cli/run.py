@@ -53,7 +53,11 @@ def main(args: argparse.Namespace) -> int:
     outputs = dict(pair for item in zip(names, results, strict=True) for pair in _flatten(*item))
     if args.output:
         # Encoded first, so that a failure leaves an older file as it was.
-        args.output.write_bytes(_encode(outputs, args))
+        if args.output.suffix.lower() == ".npz":
+            encoded = _encode_all(outputs)
+        else:
+            encoded = _encode_first(names, results, args)
+        args.output.write_bytes(encoded)
     data = {
         "renderer": device.renderer,
         "seconds": seconds,
@@ -87,16 +91,23 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, Array]]:
         yield name, value
 
 
-def _encode(outputs: dict[str, Array], args: argparse.Namespace) -> bytes:
+def _encode_all(outputs: dict[str, Array]) -> bytes:
+    file = io.BytesIO()
+    # np.savez would take an output called "file" for its own argument.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+    return file.getvalue()
+
+
+def _encode_first(names: list[str], results: list[Any], args: argparse.Namespace) -> bytes:
     file, suffix = io.BytesIO(), args.output.suffix.lower()
-    if suffix == ".npz":
-        # np.savez would take an output called "file" for its own argument.
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, array in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
-        return file.getvalue()
-    first = next(iter(outputs.values()), np.empty(0))
+    first = next((array for _, array in _flatten("", results[:1])), None)
+    if first is None:
+        raise InvalidArgumentError(
+            f"the first of the outputs {names} holds no array: pick one with --only, or save .npz"
+        )
     if suffix == ".npy":
         np.save(file, first)
         return file.getvalue()
