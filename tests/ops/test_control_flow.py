@@ -93,6 +93,39 @@ def test_a_loop_of_no_trips_gathers_nothing(device):
     assert (len(gathered), gathered.dtype) == (0, np.float32)
 
 
+@pytest.mark.parametrize("trips", [0, 2, 40])
+@pytest.mark.parametrize(
+    ("number", "go", "carried", "seen"),
+    [([], [], None, [2]), ([], [], [2], None), ([1], [], ["n"], ["n"]), ([], [1], [2], [2])],
+)
+def test_a_loop_heeds_the_shapes_that_its_body_declares(number, go, carried, seen, trips, device):
+    calls = [("Identity", "go again"), ("Neg", "v w"), ("Abs", "v seen"), ("Neg", "i j")]
+    nodes = [node(op_type, *names.split()) for op_type, names in [*calls, ("Not", "go stop")]]
+    graph = body(nodes, "i go v", "again w seen j stop")
+    declared = [(INT64, number), (BOOL, go), (FLOAT, carried), (FLOAT, seen)]
+    for value, kind in zip([*graph.input, graph.output[2]], declared, strict=True):
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(*kind))
+    loop = node("Loop", "trips true x", "last all numbers stops", body=graph)
+    check(device, loop, {"x": normal(2), "trips": np.array(trips)}, {"true": np.full(go, True)})
+
+
+@pytest.mark.parametrize(
+    ("opset", "keywords", "state", "x", "gathered"),
+    [
+        (21, {"scan_output_axes": [1]}, (2,), (0, 2), (2, 0)),
+        (8, {"inputs": "_ state x"}, (0, 2), (0, 3, 2), (0, 3, 2)),
+    ],
+)
+def test_an_empty_scan_keeps_the_declared_axes(opset, keywords, state, x, gathered, device):
+    """onnxruntime refuses to scan nothing."""
+    scan = running_sum(**keywords)
+    graph = onnx.helper.get_node_attr_value(scan, "body")
+    graph.output[1].type.CopyFrom(onnx.helper.make_tensor_type_proto(FLOAT, [2]))
+    feed = {"state": normal(*state), "x": normal(*x)}
+    expected = [feed["state"], normal(*gathered)]
+    check(device, scan, feed, opset=opset, reference=lambda *_: expected)
+
+
 def test_a_computed_condition_ends_the_loop(device):
     runs = [(True, 100), (True, 1e15), (False, 100), (True, 0)]
     feeds = [

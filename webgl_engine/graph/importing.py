@@ -17,7 +17,7 @@ from webgl_engine.graph.ir import Constant, Graph, Node
 from webgl_engine.graph.names import Names
 from webgl_engine.graph.ordering import sort_nodes
 from webgl_engine.graph.schemas import check_node
-from webgl_engine.graph.value_types import from_proto, record_type
+from webgl_engine.graph.value_types import declared_shape, from_proto, record_type
 from webgl_engine.graph.weights import decode
 from webgl_engine.limits import MAX_ELEMENTS, MAX_GRAPH_DEPTH
 from webgl_engine.tensors.dtypes import FLOAT32, INT64, STRING, Array
@@ -96,13 +96,14 @@ class Importer:
     ) -> Graph:
         if scope.depth > MAX_GRAPH_DEPTH:
             raise LimitError(f"the model nests graphs more than {MAX_GRAPH_DEPTH} deep")
-        graph = replace(parent, nodes=[], inputs=[], outputs=[], constants={})
+        graph = replace(parent, nodes=[], inputs=[], outputs=[], constants={}, claimed_inputs=[])
         weights = {tensor.name: self._constant(tensor) for tensor in proto.initializer}
         weights |= {item.values.name: self._densify(item) for item in proto.sparse_initializer}
         for value in proto.input:
             if value.name in overridden or value.name not in weights:
                 graph.inputs.append(self._define(value.name, scope))
                 declared = from_proto(value.type)
+                graph.claimed_inputs.append(declared.shape)
                 # Only feeds are checked against their declared shapes.
                 trusted = declared._replace(shape=None) if scope.depth else declared
                 record_type(graph, graph.inputs[-1], trusted)
@@ -111,6 +112,7 @@ class Importer:
                 graph.constants[self._define(name, scope)] = constant
         self._nodes(proto.node, graph, scope)
         graph.outputs = [_look_up(item.name, scope, "the graph's output") for item in proto.output]
+        graph.claimed_outputs = [declared_shape(item.type) for item in proto.output]
         sort_nodes(graph)
         return graph
 

@@ -14,7 +14,14 @@ from webgl_engine.graph.ir import Constant, Graph, Node
 from webgl_engine.graph.meaning import check_meaning
 from webgl_engine.graph.schemas import signature_of
 from webgl_engine.graph.trusted_shapes import trusted_dims
-from webgl_engine.graph.value_types import ValueType, from_proto, record_type, to_proto, type_of
+from webgl_engine.graph.value_types import (
+    ValueType,
+    from_proto,
+    merge_dims,
+    record_type,
+    to_proto,
+    type_of,
+)
 from webgl_engine.limits import MAX_RANK
 from webgl_engine.tensors.dtypes import BOOL, INT32, INT64, Array
 
@@ -105,6 +112,8 @@ class Inference:
             results.append([type_of(body, name)._replace(shape=None) for name in body.outputs])
             if node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
                 _check_body(node, body, len(passed))
+            if node.op_type in ("Loop", "Scan"):
+                self._complete_claims(body, constants)
         match node.op_type:
             case "If":
                 return _either(node, *results)
@@ -116,6 +125,22 @@ class Inference:
                 sequence = onnx.helper.make_sequence_type_proto
                 return [from_proto(sequence(to_proto(v))) if v.known else v for v in results[0]]
         return passed[:1]
+
+    def _complete_claims(self, body: Graph, outer: Mapping[str, Constant]) -> None:
+        """Add to what the outputs claim what follows from the inputs' claims."""
+        constants = ChainMap(body.constants, outer)  # type: ignore[arg-type]
+        claims = dict(zip(body.inputs, body.claimed_inputs, strict=True))
+
+        def claimed(name: str) -> ValueType:
+            known = type_of(body, name)
+            return known._replace(shape=merge_dims(known.shape, claims.get(name)))
+
+        for node in body.nodes:
+            if not node.subgraphs():
+                outputs = self.node(node, list(map(claimed, node.inputs)), constants)
+                claims |= {n: v.shape for n, v in zip(node.outputs, outputs, strict=True) if n}
+        pairs = zip(body.claimed_outputs, body.outputs, strict=True)
+        body.claimed_outputs = [merge_dims(shape, claimed(name).shape) for shape, name in pairs]
 
 
 def _check_body(node: Node, body: Graph, inputs: int) -> None:

@@ -1,10 +1,13 @@
 """The graph as the passes rewrite it and the runtime walks it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from webgl_engine.tensors.dtypes import Array, DType, Shape
+
+# An int is a size and None is unknown. Anything else is a symbol: equal symbols are equal sizes.
+Dims: TypeAlias = tuple[Hashable, ...]
 
 # The domain of the nodes that only the passes create.
 FUSED_DOMAIN = "webgl_engine"
@@ -89,6 +92,9 @@ class Graph:
     shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
     # The serialised `onnx.TypeProto` of each value that is not a tensor.
     containers: dict[str, bytes] = field(default_factory=dict)
+    # The shapes that the inputs and outputs claim, in order. Nothing holds a subgraph to them.
+    claimed_inputs: list[Dims | None] = field(default_factory=list)
+    claimed_outputs: list[Dims | None] = field(default_factory=list)
 
     def captures(self) -> list[str]:
         """The values read from enclosing graphs."""

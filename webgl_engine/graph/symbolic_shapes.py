@@ -16,8 +16,8 @@ from webgl_engine.errors import EngineError
 from webgl_engine.graph.editor import Editor
 from webgl_engine.graph.host import FIRST_OPSET, host_function
 from webgl_engine.graph.host_operators import ELEMENTWISE, MOVERS
-from webgl_engine.graph.ir import Node
-from webgl_engine.graph.value_types import Dims, ValueType, record_type, type_of
+from webgl_engine.graph.ir import Dims, Node
+from webgl_engine.graph.value_types import ValueType, merge_dims, record_type, type_of
 from webgl_engine.limits import MAX_RANK
 from webgl_engine.tensors.dtypes import BOOL, INT64, Array
 
@@ -69,9 +69,9 @@ class SymbolicShapes:
         inputs = [type_of(graph, name)._replace(shape=self.dims(name)) for name in node.inputs]
         outputs = editor.inference.node(node, inputs, editor.constants)
         if node.opset >= FIRST_OPSET and (better := self._output_dims(node)) is not None:
-            outputs[0] = outputs[0]._replace(shape=_merge(better, outputs[0].shape))
+            outputs[0] = outputs[0]._replace(shape=merge_dims(better, outputs[0].shape))
         for name, value in zip(node.outputs, outputs, strict=True):
-            shape = _merge(value.shape, graph.shapes.get(name))
+            shape = merge_dims(value.shape, graph.shapes.get(name))
             if name:
                 record_type(graph, name, ValueType(value.dtype, shape, value.container))
             if name and shape is not None:
@@ -152,16 +152,6 @@ def _sizes(elements: Sequence[Hashable]) -> Dims:
     return tuple(
         item if isinstance(item, frozenset) or (isinstance(item, int) and item >= 0) else None
         for item in elements
-    )
-
-
-def _merge(first: Dims | None, second: Dims | None) -> Dims | None:
-    """Two true descriptions of one shape, as one. Numbers win over symbols."""
-    if first is None or second is None or len(first) != len(second):
-        return second if first is None else first
-    return tuple(
-        b if a is None or (isinstance(b, int) and not isinstance(a, int)) else a
-        for a, b in zip(first, second, strict=True)
     )
 
 

@@ -5,8 +5,8 @@ Inferred sizes get folded into constants, so a wrong one would be a silent wrong
 
 from collections.abc import Hashable, Sequence
 
-from webgl_engine.graph.ir import Node
-from webgl_engine.graph.value_types import Dims, ValueType
+from webgl_engine.graph.ir import Dims, Node
+from webgl_engine.graph.value_types import ValueType
 from webgl_engine.tensors.dtypes import Array
 
 # onnx rounds or broadcasts these operators' sizes unlike runtimes. So many leading axes are sure.

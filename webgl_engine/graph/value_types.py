@@ -1,16 +1,12 @@
 """The types of values, to and from ONNX's TypeProto."""
 
-from collections.abc import Hashable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import onnx
 
 from webgl_engine.errors import InvalidArgumentError, ModelError
-from webgl_engine.graph.ir import Graph
+from webgl_engine.graph.ir import Dims, Graph
 from webgl_engine.tensors.dtypes import DType, ElementType, element_type
-
-# An int is a size and None is unknown. Anything else is a symbol: equal symbols are equal sizes.
-Dims: TypeAlias = tuple[Hashable, ...]
 
 
 class ValueType(NamedTuple):
@@ -36,6 +32,16 @@ def record_type(graph: Graph, name: str, value: ValueType) -> None:
         graph.containers[name] = value.container
     if value.shape is not None:
         graph.shapes[name] = tuple(dim if isinstance(dim, int) else None for dim in value.shape)
+
+
+def merge_dims(first: Dims | None, second: Dims | None) -> Dims | None:
+    """Two descriptions of one shape, as one. Numbers win over symbols, and else the first wins."""
+    if first is None or second is None or len(first) != len(second):
+        return second if first is None else first
+    return tuple(
+        b if a is None or (isinstance(b, int) and not isinstance(a, int)) else a
+        for a, b in zip(first, second, strict=True)
+    )
 
 
 def from_proto(proto: onnx.TypeProto) -> ValueType:

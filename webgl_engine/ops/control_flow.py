@@ -50,9 +50,11 @@ def loop(
     collected: dict[int, Any] = {index: [] for index in appended_sequences(body.graph)}
 
     carried: list[Any] = [[] if i in collected else value for i, value in enumerate(initial)]
-    scanned, true = [], ctx.constant(True, BOOL)
+    # As in onnxruntime, each of these two is a vector if the body declares it with any axes.
+    trip_shape, cond_shape = ((1,) if shape else () for shape in body.graph.claimed_inputs[:2])
+    scanned, true = [], ctx.constant(np.full(cond_shape, True), BOOL)
     for trip in itertools.count() if most is None else range(most):
-        inputs = [ctx.constant(trip, INT64), *carried]
+        inputs = [ctx.constant(np.full(trip_shape, trip), INT64), *carried]
         number, *inputs = inputs if unrolled else [_as_data(ctx, value) for value in inputs]
         goes_on, *results = body(number, true, *inputs)
         carried = results[: len(initial)]
@@ -134,6 +136,9 @@ def batched_scan(
         0 < n <= longest for n in lengths
     ):
         raise InvalidArgumentError(f"the lengths {lengths} do not fit {batch} entries of {longest}")
+    if not batch:
+        empties = _gathered(ctx, body, [], len(body.graph.outputs) - count)
+        return *inputs[:count], *(ctx.reshape(x, (0, longest, *x.shape[1:])) for x in empties)
     entries = []
     for entry, length in enumerate(lengths):
         own = [_item(ctx, x, entry) for x in inputs]
@@ -207,10 +212,11 @@ def _gathered(ctx: Context, body: Body, trips: list[list[Any]], count: int) -> l
     if trips:
         return [stack(ctx, column) for column in zip(*trips, strict=True)]
     graph = body.graph
+    outputs = list(zip(graph.outputs, graph.claimed_outputs, strict=True))
     return [
         ctx.constant(
-            np.empty([0, *(size or 0 for size in graph.shapes.get(name, ()))]),
+            np.empty([0, *(size if isinstance(size, int) else 0 for size in shape or ())]),
             graph.dtypes.get(name, FLOAT32),
         )
-        for name in graph.outputs[len(graph.outputs) - count :]
+        for name, shape in outputs[len(outputs) - count :]
     ]
