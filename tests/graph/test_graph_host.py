@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from graph_interpreter import normal, optimized, parse, run_onnxruntime
@@ -90,11 +91,26 @@ def test_a_result_past_the_limit_is_declined(call, operands):
 
 @pytest.mark.parametrize(
     ("call", "operands"),
-    [("Gather", (X, 3)), ("Reshape", (X, [5])), ("Range", (0, 1, 0)), ("Mod", (X, [1, 2]))],
+    [
+        ("Gather", (X, 3)),
+        ("Reshape", (X, [5])),
+        ("Range", (0, 1, 0)),
+        ("Mod", (X, [1, 2])),
+        ("Split", (X, [2])),
+        ("Flatten<axis = 3>", (X,)),
+        ("GatherElements<axis = 2>", (X, [[0] * 4])),
+        ("ScatterElements", (X, [[0]], X)),
+        ("ScatterND", (X, [[0]], [7])),
+        ("Tile", (X, [2])),
+        ("Trilu", (X[0],)),
+        ("EyeLike", (X[0],)),
+        ("Slice", (X, [0, 0], [1, 2], [1, -1])),
+        ("Unsqueeze", (X, [0, 0])),
+    ],
 )
 def test_bad_operands_name_the_node(call, operands):
     _, node, arrays = single(call, operands)
-    with pytest.raises(InvalidArgumentError, match=f"{call} 'y'"):
+    with pytest.raises(InvalidArgumentError, match=f"{node.op_type} 'y'"):
         host_function(node)(*arrays)
 
 
@@ -123,3 +139,9 @@ def test_weights_of_early_opsets_are_dequantised(opset):
     operands = [np.int8([[1, -2], [3, 4]]), np.float32(0.5), np.int8(1)]
     _, node, arrays = single("DequantizeLinear", operands, opset)
     np.testing.assert_array_equal(host_function(node)(*arrays), [[[0, -1.5], [1, 1.5]]])
+
+
+def test_the_zero_point_of_float4_is_subtracted():
+    x, zero_point = (np.array(values, ml_dtypes.float4_e2m1fn) for values in ([1, 3], 1))
+    _, node, arrays = single("DequantizeLinear", [x, np.float32(2), zero_point], 23)
+    np.testing.assert_array_equal(host_function(node)(*arrays)[0], np.float32([0, 4]), strict=True)

@@ -68,6 +68,10 @@ LOOP = 'y = Loop(one, "", x) <body = b (int64 i, bool c, {} v) => (c, r) {{ r = 
     [
         ("y = ReduceSum<keepdims = 2>(x)", "keepdims of ReduceSum 'y' must be 0 or 1, not 2"),
         ("y = Flatten<axis = 4294967296>(x)", "axis 4294967296 of Flatten 'y' is out of range"),
+        ("y = Conv<pads = [-1, 0]>(x, x)", "pads of Conv 'y' must not be negative"),
+        ("y = MaxPool<kernel_shape = [1], pads = [0, -1]>(x)", "pads of MaxPool 'y' must not"),
+        ("y = Transpose<perm = [4294967296]>(x)", "of Transpose 'y' is no order of 1 axes"),
+        ("y, z = Split<num_outputs = 3>(x)", "num_outputs of Split 'y' is 3, not 2"),
         ('y = Concat<axis = 0>(w, "")', "Concat 'y' omits one of its 'inputs'"),
         (LOOP.format("double", "Neg"), "'v' is both float64 and float32"),
         (LOOP.format("float", "Cast<to = 7>"), "'y' is both int64 and float32"),

@@ -23,6 +23,12 @@ def test_huge_faulty_random_and_costly_nodes_are_not_folded(call):
     assert operators(optimized(model)) == [call.partition("(")[0]]
 
 
+@pytest.mark.parametrize("call", ["CumSum(w, second)", "ReduceSum(w, twice)"])
+def test_what_only_shaders_take_is_not_folded_however_large(call):
+    model = parse(f"g () => (y) {{ y = {call} }}", w=normal(1100, 2), twice=[1, 1], **INDICES)
+    assert operators(optimized(model)) == [call.partition("(")[0]]
+
+
 def test_a_node_without_outputs_goes():
     model = parse("g (float[1, 1, 1] x) => (y) { h = RNN<hidden_size = 1>(x, x, x)  y = Neg(x) }")
     del model.graph.node[0].output[:]
@@ -133,6 +139,7 @@ def test_pytorchs_roundabout_transpose(batch):
         ("a = Cast<to = 1>(x)  b = Dropout(a)  y = Exp(b)", ["Exp"]),
         ("a = Slice(x, first, end)  b = Mul(a, unit)  y = Exp(b)", ["Exp"]),
         ("y = Slice(x, second, end)", ["Slice"]),
+        ("y = Slice(x, first, end, rest)", ["Identity"]),
         ("y = Mul(x, deep_unit)", ["Mul"]),
         ("a = Transpose<perm = [1, 2, 0]>(x)  y = Transpose<perm = [0, 2, 1]>(a)", ["Transpose"]),
         ("a = Transpose<perm = [1, 2, 0]>(x)  y = Transpose<perm = [2, 0, 1]>(a)", ["Identity"]),
@@ -151,6 +158,15 @@ def test_redundant_nodes(body, left):
     text = f"g (float[N, 3, 4] x) => (y) {{ {body} }}"
     model = parse(text, end=[2**63 - 1], wide=[5, 1, 1, 1], **units, **INDICES)
     assert operators(optimized(model, {"x": normal(2, 3, 4)})) == left
+
+
+@pytest.mark.parametrize(
+    "call", ["Expand(x, fed)", "Slice(x, zeros, end)", "Slice(x, first, end, fed)"]
+)
+def test_a_node_that_may_be_faulty_is_not_dropped_as_redundant(call):
+    text = f"g (float[3, 2] x, int64[2] fed) => (y) {{ y = {call} }}"
+    model = parse(text, zeros=[0, 0], end=[2**63 - 1], **INDICES)
+    assert operators(optimized(model)) == [call.partition("(")[0]]
 
 
 def test_random_nodes_and_signed_zeros_are_no_duplicates():

@@ -46,7 +46,10 @@ def _unchanged_input(editor: Editor, node: Node) -> str | None:
 
 def _takes_everything(editor: Editor, node: Node) -> bool:
     names = [*node.inputs[1:], "", "", "", ""]
-    starts, ends, _, steps = map(editor.small_array, names[:4])
+    starts, ends, axes, steps = map(editor.small_array, names[:4])
     if starts is None or ends is None or (names[3] and (steps is None or (steps != 1).any())):
+        return False
+    # Inference gives no rank to a node whose constant operands do not fit together.
+    if (names[2] and axes is None) or editor.rank(node.outputs[0]) is None:
         return False
     return not starts.any() and bool((ends >= _OPEN_END).all())

@@ -6,7 +6,7 @@ from math import prod
 from webgl_engine.errors import EngineError
 from webgl_engine.graph.constants import derived, is_small
 from webgl_engine.graph.editor import Editor, forward
-from webgl_engine.graph.host import HostFunction, host_function
+from webgl_engine.graph.host import HostFunction, host_function, may_refuse_valid_inputs
 from webgl_engine.graph.ir import Constant, Node
 from webgl_engine.limits import MAX_FOLDED_BYTES
 from webgl_engine.tensors.dtypes import Array, DType, Shape
@@ -44,7 +44,7 @@ def _fold(editor: Editor, node: Node, function: HostFunction) -> dict[str, Const
 
     # Weights are not touched just to learn what inference has told already.
     arrays = None
-    if None in shapes.values() or all(map(is_small, given)):
+    if None in shapes.values() or all(map(is_small, given)) or may_refuse_valid_inputs(node):
         limit = budget // max(dtype.itemsize for dtype in dtypes.values())
         arrays = function(*[item.load() if item else None for item in inputs], max_elements=limit)
         if arrays is None:

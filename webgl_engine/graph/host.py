@@ -28,10 +28,11 @@ _BROADCASTING = {
     "BitwiseOr", "BitwiseXor", "Clip", "Cos", "Cosh", "Erf", "Exp", "IsInf", "IsNaN", "Log", "Mod",
     "Pow", "Relu", "Round", "Sigmoid", "Sign", "Sin", "Sinh", "Sum", "Tan", "Tanh", "Xor",
 }  # fmt: skip
+_CONVERTING = {"Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"}
 _LIKE_FIRST_INPUT = {
-    "ArgMax", "ArgMin", "Cast", "CastLike", "CumSum", "DequantizeLinear", "EyeLike", "Flatten",
-    "QuantizeLinear", "ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd",
-    "ReduceSum", "ReduceSumSquare", "ScatterElements", "ScatterND", "Split", "Trilu",
+    "ArgMax", "ArgMin", "CumSum", "EyeLike", "Flatten", "ReduceL1", "ReduceL2", "ReduceMax",
+    "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ScatterElements",
+    "ScatterND", "Split", "Trilu",
 }  # fmt: skip
 
 
@@ -62,6 +63,11 @@ def host_function(node: Node) -> HostFunction | None:
             raise InvalidArgumentError(f"{label} failed: {error}") from error
 
     return run
+
+
+def may_refuse_valid_inputs(node: Node) -> bool:
+    """The reference evaluator takes fewer forms of these operators' axes than the shaders do."""
+    return node.op_type in _LIKE_FIRST_INPUT
 
 
 def link_node(link: Link) -> Node:
@@ -113,7 +119,7 @@ def _through_reference(node: Node) -> _Evaluate | None:
 def _size_check(node: Node) -> Callable[[_Inputs, int], None] | None:
     if node.op_type in _BROADCASTING:
         return allow_broadcast
-    if node.op_type in _LIKE_FIRST_INPUT:
+    if node.op_type in _CONVERTING or node.op_type in _LIKE_FIRST_INPUT:
         return lambda inputs, limit: allow(_filled_size(inputs[0]), limit)
     if node.op_type == "GatherElements":
         return lambda inputs, limit: allow(inputs[1].size, limit)

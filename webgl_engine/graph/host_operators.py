@@ -50,6 +50,13 @@ def _integers(values: Array | Sequence[int]) -> Sequence[int]:
     return values.ravel().tolist() if isinstance(values, np.ndarray) else values
 
 
+def _axes(axes: Array | Sequence[int], rank: int) -> list[int]:
+    places = [range(rank)[axis] for axis in _integers(axes)]
+    if len(set(places)) != len(places):
+        raise ValueError(f"an axis is repeated in {places}")
+    return places
+
+
 def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(limit: int, *operands: Array) -> Any:
         allow_broadcast(operands, limit)
@@ -80,17 +87,15 @@ def _concat(limit: int, *parts: Array, axis: int) -> Array:
 
 def _unsqueeze(limit: int, x: Array, axes: Array | Sequence[int]) -> Array:
     allow(x.size, limit)
-    places = _integers(axes)
-    rank = x.ndim + len(places)
     shape = list(x.shape)
-    for axis in sorted([range(rank)[axis] for axis in places]):
+    for axis in sorted(_axes(axes, x.ndim + len(_integers(axes)))):
         shape.insert(axis, 1)
     return x.reshape(shape)
 
 
 def _squeeze(limit: int, x: Array, axes: Array | Sequence[int] | None = None) -> Array:
     allow(x.size, limit)
-    return x.squeeze(None if axes is None else tuple(_integers(axes)) or None)
+    return x.squeeze(None if axes is None else tuple(_axes(axes, x.ndim)) or None)
 
 
 def _reshape(limit: int, x: Array, shape: Array, *, allowzero: int = 0) -> Array:
@@ -116,7 +121,7 @@ def _slice(
 ) -> Array:
     index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(
-        range(len(starts)) if axes is None else _integers(axes),
+        range(len(starts)) if axes is None else _axes(axes, x.ndim),
         _integers(starts),
         _integers(ends),
         [1] * len(starts) if steps is None else _integers(steps),

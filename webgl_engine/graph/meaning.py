@@ -12,6 +12,8 @@ _FLAGS = {
     "allowzero", "ceil_mode", "interleaved", "is_causal", "keepdims", "largest",
     "noop_with_empty_axes", "periodic", "sorted", "training_mode",
 }  # fmt: skip
+# Negative pads crop in these, and mean nothing in a convolution or a pool.
+_CROPPING = ("Col2Im", "Pad")
 
 
 def check_meaning(node: Node, graph: Graph) -> None:
@@ -22,6 +24,8 @@ def check_meaning(node: Node, graph: Graph) -> None:
     # onnx would read only the low 32 bits.
     if abs(node.attributes.get("axis", 0)) >= 2**31:
         raise ModelError(f"axis {node.attributes['axis']} of {node.label} is out of range")
+    if not node.domain:
+        _check_attributes(node)
     if "" in node.inputs:
         formals = signature_of(node).schema.inputs
         last = formals[-1]
@@ -33,6 +37,16 @@ def check_meaning(node: Node, graph: Graph) -> None:
             f"{node.label} broadcasts by the rules of opset {node.opset}; "
             f"convert the model to opset {FIRST_OPSET} or later"
         )
+
+
+def _check_attributes(node: Node) -> None:
+    pads, perm = (list(node.attributes.get(name, ())) for name in ("pads", "perm"))
+    if min(pads, default=0) < 0 and node.op_type not in _CROPPING:
+        raise ModelError(f"pads of {node.label} must not be negative, but are {pads}")
+    if sorted(perm) != list(range(len(perm))):
+        raise ModelError(f"perm {perm} of {node.label} is no order of {len(perm)} axes")
+    if (count := node.attributes.get("num_outputs", len(node.outputs))) != len(node.outputs):
+        raise ModelError(f"num_outputs of {node.label} is {count}, not {len(node.outputs)}")
 
 
 def _broadcasts_from_the_front(node: Node, graph: Graph) -> bool:

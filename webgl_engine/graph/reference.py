@@ -11,6 +11,7 @@ import onnx
 from webgl_engine.errors import InvalidArgumentError, LimitError, UnsupportedError
 from webgl_engine.graph.exporting import node_proto
 from webgl_engine.graph.ir import Node
+from webgl_engine.graph.reference_guards import GUARDS
 
 # The evaluator lacks the earlier versions of these, which compute the same.
 _FIRST_EVALUATED = {"DequantizeLinear": 19}
@@ -46,9 +47,11 @@ def reference_function(node: Node) -> Callable[..., list[Any]]:
         return ReferenceEvaluator(function)
 
     def run(*values: Any) -> list[Any]:
-        feeds = dict.fromkeys(names) | dict(zip(names, values, strict=False))
         try:
             with np.errstate(all="ignore"):
+                if not node.domain and node.op_type in GUARDS:
+                    values = GUARDS[node.op_type](node, *values) or values
+                feeds = dict.fromkeys(names) | dict(zip(names, values, strict=False))
                 computed = dict(zip(results, evaluator().run(None, feeds, {}), strict=True))
         except (NotImplementedError, ImportError) as error:
             raise UnsupportedError(f"{node.label} cannot run on the CPU either: {error}") from error

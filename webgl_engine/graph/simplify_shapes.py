@@ -10,7 +10,7 @@ import numpy as np
 
 from webgl_engine.graph.constants import held
 from webgl_engine.graph.editor import Editor, forward
-from webgl_engine.graph.ir import Node
+from webgl_engine.graph.ir import Dims, Node
 from webgl_engine.graph.symbolic_shapes import SymbolicShapes
 from webgl_engine.tensors.dtypes import INT64
 
@@ -43,7 +43,11 @@ class ShapeRules:
         if not editor.matches(node, "Reshape", "Expand", "Flatten"):
             return None
         before, after = map(self._shapes.dims, (node.inputs[0], node.outputs[0]))
-        return forward(node, node.inputs[0]) if before is not None and before == after else None
+        if before is None or before != after:
+            return None
+        if node.op_type == "Expand" and not _fits(self._shapes.vector(node.inputs[1]), before):
+            return None
+        return forward(node, node.inputs[0])
 
     def fix_reshape_target(self, editor: Editor, node: Node) -> list[Node] | None:
         """A target that repeats sizes of the input is a constant with zeros in their places."""
@@ -91,3 +95,11 @@ class ShapeRules:
         return [
             replace(swap, inputs=merge.inputs[:1], outputs=node.outputs, attributes={"perm": perm})
         ]
+
+
+def _fits(target: Dims | None, shape: Dims) -> bool:
+    """Whether the target is sure to broadcast to the shape. Inference takes that for granted."""
+    return target is not None and all(
+        a in (1, b) or (isinstance(a, frozenset) and isinstance(b, frozenset) and a <= b)
+        for a, b in zip(reversed(target), reversed(shape), strict=False)
+    )
