@@ -101,6 +101,8 @@ def slice_(
     count, desc = len(ints(starts)), x.desc
     axes = distinct_axes(range(count) if axes is None else axes, x.rank)
     steps = [1] * count if steps is None else ints(steps)
+    if not count == len(ints(ends)) == len(axes) == len(steps):
+        raise InvalidArgumentError("its starts, ends, axes and steps differ in length")
     for axis, start, end, step in zip(axes, ints(starts), ints(ends), steps, strict=True):
         desc = desc.slice(axis, *slice_bounds(start, end, x.shape[axis]), step)
     return x.view(desc)
