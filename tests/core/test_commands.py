@@ -13,6 +13,7 @@ from webgl_engine.gl.commands import _FETCH_BARRIER, _IMAGE_BARRIER, _Hazards
 from webgl_engine.gl.device import gpu_of
 
 LETTERS = {"DispatchCompute": "D", "DrawArrays": "D", "MemoryBarrier": "B", "Flush": "F"}
+RELEASE_BEHAVIOR = 0x82FB
 INDEX = "int compute(int index) { return index; }"
 
 
@@ -56,7 +57,16 @@ def test_the_parts_of_a_long_launch_are_flushed_one_by_one(device, calls, monkey
     monkeypatch.setattr("webgl_engine.textures.steps._LAUNCH_FLOPS_PER_PROCESSOR", 0)
     with we.InferenceHandler(device) as handler:
         handler.run(we.Program(INDEX, {}, "int32", (1_000_000,), **work), [])
-    assert re.fullmatch("(DF){5,}DF?", "".join(calls).replace("B", ""))
+    assert re.fullmatch("(DF){5,}DF+", "".join(calls).replace("B", ""))
+
+
+def test_work_is_flushed_by_the_engine_and_not_by_unbinding(device, calls):
+    x, gpu = normal(5), gpu_of(device)
+    with we.InferenceSession(make_model(node("Neg", "x"), {"x": x}), device=device) as session:
+        session.run_tensors(None, {"x": x})
+        assert re.search("DB?F$", "".join(calls))
+    with gpu.current:
+        assert gpu.driver.gl.integer(RELEASE_BEHAVIOR) == 0
 
 
 def test_a_launch_that_the_driver_failed_is_an_error(device, calls, monkeypatch):

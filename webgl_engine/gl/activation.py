@@ -143,7 +143,13 @@ class OwnActivation(Activation):
             self.driver = Driver(context.moderngl, context.is_software)
             self.driver.set_up_state()
         finally:
-            self._depart(previous)
+            super()._depart(previous)
+
+    def _depart(self, previous: Binding | None) -> None:
+        # Unbinding may not flush (see egl.py), and queued work must start without another call.
+        if not self._blocks:
+            self.driver.gl.Flush()
+        super()._depart(previous)
 
     def _release(self) -> None:
         self.context.release()

@@ -15,6 +15,7 @@ _SURFACE_TYPE, _PBUFFER_BIT, _RENDERABLE_TYPE, _OPENGL_BIT = 0x3033, 0x0001, 0x3
 _OPENGL_API = 0x30A2
 _MAJOR_VERSION, _MINOR_VERSION, _PROFILE_MASK, _CORE_PROFILE = 0x3098, 0x30FB, 0x30FD, 0x0001
 _RESET_NOTIFICATION_STRATEGY, _LOSE_CONTEXT_ON_RESET = 0x31BD, 0x31BF
+_RELEASE_BEHAVIOR, _RELEASE_WITHOUT_FLUSH = 0x2097, 0
 _MAX_DEVICES = 256
 
 Handle = ctypes.c_void_p
@@ -84,9 +85,12 @@ class EglContext:
         }
         # Robust buffer access is left out: it can cost speed, and notification does not need it.
         notifying = plain | {_RESET_NOTIFICATION_STRATEGY: _LOSE_CONTEXT_ON_RESET}
+        # Where NVIDIA flushes such a context on unbinding it, it also waits for the GPU.
+        unflushed = notifying | {_RELEASE_BEHAVIOR: _RELEASE_WITHOUT_FLUSH}
         create = ("eglCreateContext", self._display, config, None)
         return Handle(
-            _call(*create, _attributes(notifying), returns=Handle)
+            _call(*create, _attributes(unflushed), returns=Handle)
+            or _call(*create, _attributes(notifying), returns=Handle)
             or _require(*create, _attributes(plain), returns=Handle)
         )
 
