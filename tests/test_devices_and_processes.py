@@ -1,5 +1,7 @@
 """Choosing a device from the environment, and sending sessions to other processes."""
 
+import gc
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -15,6 +17,8 @@ from support import assert_same, make_model, node, normal
 import webgl_engine as we
 from webgl_engine.errors import DeviceError, ModelError
 from webgl_engine.gl import context
+from webgl_engine.gl.binding import current_binding
+from webgl_engine.gl.egl import EglContext
 from webgl_engine.gl.selection import Adapter, apply_visibility
 
 # EGL lists an integrated GPU, three NVIDIA GPUs out of bus order, and a software renderer.
@@ -188,3 +192,33 @@ def test_threads_may_feed_each_others_devices():
     for thread in threads:
         thread.join(30)
     assert len(finished) == 2
+
+
+def test_a_context_is_never_destroyed_under_another(compute_device, monkeypatch):
+    current, destroy = [], EglContext.release
+    monkeypatch.setattr(
+        EglContext, "release", lambda self: current.append(current_binding()) or destroy(self)
+    )
+    other = we.Device()
+    with we.InferenceHandler(compute_device) as handler, handler.active():
+        ours = current_binding()
+        other.close()
+        assert current_binding() == ours
+        assert_same([handler.read(handler.texture_data(we.Tensor(X)))], [X])
+    assert set(current) == {None}
+
+
+def test_dropped_devices_may_be_collected_at_any_point_of_a_run(compute_device):
+    for calls_first in range(1, 3000, 149):
+        with we.InferenceSession(MODEL, device=we.Device()) as session:
+            session.run_tensors(None, {"x": X})
+        # Keep it in a cycle, so that only the collector frees it.
+        session.itself = session
+        del session
+        calls = itertools.count()
+        sys.setprofile(lambda *_, calls=calls, at=calls_first: next(calls) == at and gc.collect())
+        try:
+            results = we.InferenceSession(MODEL, device=compute_device).run(None, {"x": X})
+        finally:
+            sys.setprofile(None)
+        assert_same(results, [X * W])

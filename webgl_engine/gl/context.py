@@ -1,5 +1,6 @@
 """Opening a headless context on the best device there is."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -51,10 +52,22 @@ class Context(NamedTuple):
         return any(name in self.renderer.lower() for name in _SOFTWARE_RENDERERS)
 
     def release(self) -> None:
-        """Destroy the context, which must not be current."""
+        """Destroy the context once it is idle, and while no other is current on this thread.
+
+        The garbage collector may call this in the middle of another context's work, and
+        destroying one context under another is reported to corrupt memory in NVIDIA's driver.
+        """
         previous = current_binding()
-        self.moderngl.release()
-        switch(current_binding(), previous)
+        try:
+            # A lost context cannot be bound, and has no work left.
+            with contextlib.suppress(DeviceError):
+                switch(previous, self.binding)
+                self.moderngl.finish()
+            switch(current_binding(), None)
+            self.moderngl.release()
+        finally:
+            if not self.binding.shares_context_with(previous):
+                switch(current_binding(), previous)
 
 
 def adapters() -> list[Adapter]:

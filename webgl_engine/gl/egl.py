@@ -109,7 +109,7 @@ def _address_of(name: str) -> int:
 def _call(name: str, *arguments: Any, returns: Any = ctypes.c_uint) -> Any:
     """A function that EGL lacks gives 0, like one that failed."""
     address = _address_of(name)
-    return address and ctypes.CFUNCTYPE(returns)(address)(*arguments)
+    return address and ctypes.PYFUNCTYPE(returns)(address)(*arguments)
 
 
 def _require(name: str, *arguments: Any, returns: Any = ctypes.c_uint) -> Any:
