@@ -190,6 +190,19 @@ def test_an_epilogue_that_enlarges_the_result_runs_apart(device):
     check(device, nodes, {"a": normal(1, 5), "b": normal(2, 3, 3)}, {"w": normal(5, 3)})
 
 
+@pytest.mark.parametrize(
+    "last",
+    [node("Mod", "p p", fmod=1), node("Pow", "p three"), node("Sin", "p")],
+    ids=["Mod", "Pow", "Sin"],
+)
+def test_a_software_renderer_compiles_no_loop_into_its_tiles(compute_device, last):
+    nodes, feeds = [node("MatMul", "a w", "p"), last], {"a": normal(416, 8) / 4}
+    weights = {"w": normal(8, 32), "three": np.float32(3)}
+    check(compute_device, nodes, feeds, weights)
+    shaders = shaders_of(compute_device, nodes, feeds, weights)
+    assert ("elementwise/map" in shaders) == compute_device.is_software
+
+
 def every_tiling():
     for index, tiling in enumerate((PLAIN, *SOFTWARE_TILINGS, *GPU_TILINGS)):
         # Compiling them all takes a software renderer minutes.
