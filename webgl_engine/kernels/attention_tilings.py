@@ -103,8 +103,8 @@ def candidates(head_quads: int, value_quads: int, shared_bytes: int) -> list[Att
 
 def cost(tiling: AttentionTiling, matrices: int, queries: int, keys: int, processors: int) -> float:
     """Estimated clock cycles, with weights fitted on an H200."""
-    across, down, rows, _, head_quads, value_quads = tiling
-    groups_each = -(-matrices * -(-queries // (down * rows)) // processors)
-    padded_keys = -(-keys // (4 * across)) * 4 * across
-    per_quad = padded_keys * down * (0.054 * rows + 0.032) + 0.65 * keys
-    return LAUNCH_CYCLES + groups_each * (head_quads + value_quads) * per_quad + 1250 * rows
+    groups_each = -(-matrices * -(-queries // tiling.queries) // processors)
+    padded_keys = -(-keys // tiling.keys) * tiling.keys
+    per_quad = padded_keys * tiling.down * (0.054 * tiling.rows + 0.032) + 0.65 * keys
+    quads = tiling.head_quads + tiling.value_quads
+    return LAUNCH_CYCLES + groups_each * quads * per_quad + 1250 * tiling.rows

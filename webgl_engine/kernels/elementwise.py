@@ -102,13 +102,17 @@ class Epilogue(NamedTuple):
         expression = compile_chain(self.chain, (dtype, *(x.dtype for x in self.operands)))
         enlarges = broadcast_shapes(shape, *(x.shape for x in self.operands)) != shape
         if self.chain.links and (enlarges or not _fits_quads(expression, self.operands)):
-            return NO_EPILOGUE.fuse(ctx, dtype, shape, axis)._replace(rest=self)
+            return self.defer(ctx, dtype, shape, axis)
         access = Access(None, (len(shape) - 1, 1), quads=True, masked=False)
         inputs: dict[str, Input] = {
             f"operand{index}": (ctx.move_last(ctx.broadcast(operand, shape), axis), access)
             for index, operand in enumerate(self.operands, 1)
         }
         return Fused(expression, inputs, NO_EPILOGUE)
+
+    def defer(self, ctx: Context, dtype: DType, shape: Shape, axis: int) -> Fused:
+        """As `fuse`, but the kernel takes none of it."""
+        return NO_EPILOGUE.fuse(ctx, dtype, shape, axis)._replace(rest=self)
 
 
 NO_EPILOGUE = Epilogue()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from webgl_engine.kernels.context import Context, Input
-from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, apply, cast
+from webgl_engine.kernels.elementwise import Epilogue, apply, cast
 from webgl_engine.kernels.tilings import BLOCKS, Problem, Tiling
 from webgl_engine.kernels.tuning import chooser_of
 from webgl_engine.tensors.dtypes import FLOAT32, FLOATS, INT32, UINT32, DType, Shape, kind_of
@@ -57,10 +57,8 @@ def multiply(
     The output is packed along `axis`. Its batches follow each other down the rows, or if
     `grouped` along that axis.
     """
-    if _is_slow_to_compile(ctx, epilogue):
-        fused = NO_EPILOGUE.fuse(ctx, dtype, shape, axis)._replace(rest=epilogue)
-    else:
-        fused = epilogue.fuse(ctx, dtype, shape, axis)
+    share = epilogue.defer if _is_slow_to_compile(ctx, epilogue) else epilogue.fuse
+    fused = share(ctx, dtype, shape, axis)
     result_type, sums = fused.expression.dtype, SUM_TYPES[kind_of(dtype)]
     flops = 32 * problem.batches * problem.rows * problem.quads * problem.depth
 

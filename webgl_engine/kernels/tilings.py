@@ -117,19 +117,18 @@ def for_fragments(problem: Problem) -> Tiling:
 
 def gpu_cost(tiling: Tiling, problem: Problem, processors: int) -> float:
     """Estimated clock cycles. The weights are fitted to the timings of benchmarks/tilings.py."""
-    across, down, slices, rows, quads, step, _ = tiling
-    tile_rows, tile_quads, sums = down * rows, across * quads, rows * quads
-    tiles = -(-problem.quads // tile_quads) * -(-problem.rows // tile_rows)
-    groups_each = -(-problem.batches * tiles // processors)
-    registers = across * down * slices * (45 + 15 * sums)
+    across, down = tiling.tiles(problem)
+    sums, step = tiling.rows * tiling.quads, tiling.step or tiling.slices
+    groups_each = -(-problem.batches * across * down // processors)
+    registers = tiling.threads * (45 + 15 * sums)
     waves = -(-groups_each // min(max(65_536 // registers, 1), 16))
-    steps = -(-problem.depth // (step or slices))
-    depth, outputs = steps * (step or slices), tile_rows * tile_quads
-    if step:
-        fetching = 0.26 * (tile_rows + 4 * tile_quads)
+    steps = -(-problem.depth // step)
+    depth, outputs = steps * step, tiling.tile_rows * tiling.tile_quads
+    if tiling.step:
+        fetching = 0.26 * (tiling.tile_rows + 4 * tiling.tile_quads)
     else:
-        fetching = 0.22 * across * down * (rows + 4 * quads)
-    busy = depth * (0.16 * outputs + fetching) + outputs * (0.28 + 0.11 * (slices - 1))
+        fetching = 0.22 * tiling.across * tiling.down * (tiling.rows + 4 * tiling.quads)
+    busy = depth * (0.16 * outputs + fetching) + outputs * (0.28 + 0.11 * (tiling.slices - 1))
     waiting = 160 * steps + 410 * sums
     return LAUNCH_CYCLES + groups_each * busy + waves * waiting
 
