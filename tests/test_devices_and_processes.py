@@ -1,5 +1,6 @@
 """Choosing a device from the environment, and sending sessions to other processes."""
 
+import ctypes
 import gc
 import itertools
 import multiprocessing
@@ -16,9 +17,8 @@ from support import assert_same, make_model, node, normal
 
 import webgl_engine as we
 from webgl_engine.errors import DeviceError, ModelError
-from webgl_engine.gl import context
+from webgl_engine.gl import context, egl
 from webgl_engine.gl.binding import current_binding
-from webgl_engine.gl.egl import EglContext
 from webgl_engine.gl.selection import Adapter, apply_visibility
 
 # EGL lists an integrated GPU, three NVIDIA GPUs out of bus order, and a software renderer.
@@ -194,18 +194,42 @@ def test_threads_may_feed_each_others_devices():
     assert len(finished) == 2
 
 
-def test_a_context_is_never_destroyed_under_another(compute_device, monkeypatch):
-    current, destroy = [], EglContext.release
-    monkeypatch.setattr(
-        EglContext, "release", lambda self: current.append(current_binding()) or destroy(self)
-    )
+def test_closing_a_device_leaves_another_current(compute_device):
     other = we.Device()
     with we.InferenceHandler(compute_device) as handler, handler.active():
         ours = current_binding()
         other.close()
         assert current_binding() == ours
         assert_same([handler.read(handler.texture_data(we.Tensor(X)))], [X])
-    assert set(current) == {None}
+
+
+@pytest.mark.parametrize("failing", ["context.wrap_current", "device.Gpu"])
+def test_a_device_that_fails_to_open_is_flushed_before_it_is_destroyed(monkeypatch, failing):
+    """Or else NVIDIA's driver crashes later, in the context of another device."""
+    events, call, load = [], egl._call, egl._address_of
+    finish = ctypes.CFUNCTYPE(None)(lambda: noting("glFlush", returns=None))
+    address = ctypes.cast(finish, ctypes.c_void_p).value
+
+    def noting(name, *arguments, **options):
+        events.append(name)
+        assert name != "eglDestroyContext" or current_binding() is None
+        return call(name, *arguments, **options)
+
+    def fail(*arguments):
+        events.clear()
+        raise DeviceError("it does not open")
+
+    gc.collect()
+    monkeypatch.setattr(egl, "_call", noting)
+    monkeypatch.setattr(egl, "_address_of", lambda n: address if n == "glFinish" else load(n))
+    monkeypatch.setattr(f"webgl_engine.gl.{failing}", fail)
+    with pytest.raises(DeviceError, match="does not open"):
+        we.Device(0)
+    assert "glFlush" in events[: events.index("eglDestroyContext")]
+    monkeypatch.undo()
+    for _ in range(3):
+        with we.Device() as device:
+            assert_same(we.InferenceSession(MODEL, device=device).run(None, {"x": X}), [X * W])
 
 
 def test_dropped_devices_may_be_collected_at_any_point_of_a_run(compute_device):

@@ -52,10 +52,10 @@ class Context(NamedTuple):
         return any(name in self.renderer.lower() for name in _SOFTWARE_RENDERERS)
 
     def release(self) -> None:
-        """Destroy the context once it is idle, and while no other is current on this thread.
+        """Destroy the context once it is idle, and leave the thread's binding as it was.
 
-        The garbage collector may call this in the middle of another context's work, and
-        destroying one context under another is reported to corrupt memory in NVIDIA's driver.
+        Unbinding may not flush (see egl.py), and NVIDIA's driver corrupts its memory when a
+        context is destroyed with commands unflushed: some later context then crashes.
         """
         previous = current_binding()
         try:
@@ -171,5 +171,6 @@ def _create_with_egl(index: int, version: int) -> moderngl.Context:
         context.__enter__()
         return wrap_current(context)
     except BaseException:
+        context.__exit__()
         context.release()
         raise

@@ -64,6 +64,7 @@ class EglContext:
         _require("eglMakeCurrent", self._display, None, None, self._handle)
 
     def __exit__(self, *exception: object) -> None:
+        _call("glFlush")
         _require("eglMakeCurrent", self._display, None, None, None)
 
     def load_opengl_function(self, name: str) -> int:
