@@ -20,7 +20,12 @@ from webgl_engine.textures.tensor import Tensor
 
 
 def check_range(
-    ctx: Context, indices: Tensor, low: int | Sequence[int], high: int | Sequence[int]
+    ctx: Context,
+    indices: Tensor,
+    low: int | Sequence[int],
+    high: int | Sequence[int],
+    *,
+    ignored: int | None = None,
 ) -> None:
     """Refuse values outside [low, high]. Sequences hold a bound for each of the last axis."""
     if kind_of(indices.dtype) not in ("int", "uint"):
@@ -31,6 +36,8 @@ def check_range(
 
     def test(values: Array) -> None:
         outside = (values < low) | (values > high)
+        if ignored is not None:
+            outside &= values != ignored
         if outside.any():
             value, *bounds = (x[outside][0] for x in np.broadcast_arrays(values, low, high))
             raise InvalidArgumentError(
