@@ -6,7 +6,7 @@ from importlib import resources
 
 import pytest
 
-from webgl_engine.textures.linker import link
+from webgl_engine.textures.linker import inlined, link
 
 FOLDER = resources.files("webgl_engine.shaders") / "library"
 LIBRARY = "".join(path.read_text() for path in FOLDER.iterdir())
@@ -32,6 +32,12 @@ def test_dependencies_come_first_and_the_rest_stays_out():
     text = link("float f(float x) { return tanh_of(x); }")
     assert text.index("bool is_nan(") < text.index("float exp_excess(") < text.index("tanh_of(")
     assert "log_of" not in text
+
+
+def test_inlining_counts_each_call_and_the_overload_that_fits():
+    once, twice = inlined("divide(a, b)", "float"), inlined("divide(divide(a, b), b)", "float")
+    assert twice.words == 2 * once.words - 1 > 200
+    assert [inlined("floor_mod(a, b)", scalar).loops for scalar in ("float", "int")] == [1, 0]
 
 
 def test_doubles_come_only_when_mentioned():

@@ -191,16 +191,28 @@ def test_an_epilogue_that_enlarges_the_result_runs_apart(device):
 
 
 @pytest.mark.parametrize(
-    "last",
-    [node("Mod", "p p", fmod=1), node("Pow", "p three"), node("Sin", "p")],
-    ids=["Mod", "Pow", "Sin"],
+    ("op_type", "operand", "count"),
+    [("Mod", "three", 1), ("Sin", "", 1), ("Div", "three", 8), ("Mish", "", 4), ("Mod", "z", 32)],
 )
-def test_a_software_renderer_compiles_no_loop_into_its_tiles(compute_device, last):
-    nodes, feeds = [node("MatMul", "a w", "p"), last], {"a": normal(416, 8) / 4}
-    weights = {"w": normal(8, 32), "three": np.float32(3)}
+def test_a_costly_epilogue_compiles_in_pieces(compute_device, op_type, operand, count):
+    """In one piece, each of these took llvmpipe between half a minute and many minutes."""
+    options = {"fmod": 1} if op_type == "Mod" else {}
+    nodes = [node("MatMul", "a w", "v0")]
+    nodes += [node(op_type, f"v{i} {operand}", f"v{i + 1}", **options) for i in range(count)]
+    feeds = {"a": normal(416, 8) / 4}
+    weights = {"w": normal(8, 32) / 2, "three": np.float32(3), "z": 5 + abs(normal(32))}
     check(compute_device, nodes, feeds, weights)
-    shaders = shaders_of(compute_device, nodes, feeds, weights)
-    assert ("elementwise/map" in shaders) == compute_device.is_software
+    apart = shaders_of(compute_device, nodes, feeds, weights).count("elementwise/map")
+    assert apart >= compute_device.is_software * (count if count == 32 else 1)
+
+
+def test_the_longest_sum_does_not_cut_its_epilogues_loops_short(device):
+    """Mod takes a round for every 8 bits between its operands, and llvmpipe counts all rounds."""
+    nodes = [node("MatMul", "a b", "p"), node("Mod", "huge p", "q", fmod=1)]
+    nodes += [node("Add", "q p", "r"), node("Mod", "huge r", fmod=1)]
+    feeds = {"a": np.ones((1, 4 * 65_470), np.float32), "b": np.zeros((4 * 65_470, 4), np.float32)}
+    feeds["b"][-1] = [3, 5, 7, 11]
+    check(device, nodes, feeds, {"huge": np.float32(3e38)}, rtol=0, atol=0)
 
 
 def every_tiling():

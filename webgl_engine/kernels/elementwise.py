@@ -12,6 +12,10 @@ from webgl_engine.textures.layouts import UNPACKED, Layout
 from webgl_engine.textures.program import Access
 from webgl_engine.textures.tensor import Tensor
 
+# llvmpipe compiles this many words in about two seconds, and ten times as many in two minutes.
+_MAX_SOFTWARE_WORDS = 25_000
+_WORDS_PER_LOOP = 1000
+
 
 def apply(ctx: Context, op_type: str, *operands: Tensor | None, **attributes: Any) -> Tensor:
     """One elementwise operator, with broadcasting."""
@@ -31,6 +35,8 @@ def cast(ctx: Context, tensor: Tensor, dtype: DType) -> Tensor:
 def evaluate(ctx: Context, chain: Chain, operands: Sequence[Tensor]) -> Tensor:
     """A chain on broadcast operands. The result keeps the packing of the full-size ones."""
     expression = compile_chain(chain, tuple(operand.dtype for operand in operands))
+    if len(chain.links) > 1 and _is_slow_to_compile(ctx, expression, 4):
+        return _link_by_link(ctx, chain, operands)
     shape = broadcast_shapes(*(operand.shape for operand in operands))
     full = [operand for operand in operands if operand.shape == shape]
     views = [ctx.broadcast(operand, shape) for operand in operands]
@@ -60,8 +66,21 @@ def evaluate(ctx: Context, chain: Chain, operands: Sequence[Tensor]) -> Tensor:
     )
 
 
+def _link_by_link(ctx: Context, chain: Chain, operands: Sequence[Tensor]) -> Tensor:
+    values = list(operands)
+    for link in chain.links:
+        arguments = [None if index is None else values[index] for index in link.operands]
+        values.append(apply(ctx, link.op_type, *arguments, **dict(link.attributes)))
+    return values[-1]
+
+
 def _fits_quads(expression: Expression, operands: Sequence[Tensor]) -> bool:
     return expression.dtype.itemsize <= 4 and all(x.dtype.itemsize <= 4 for x in operands)
+
+
+def _is_slow_to_compile(ctx: Context, expression: Expression, copies: int) -> bool:
+    words = copies * (expression.bulk.words + _WORDS_PER_LOOP * expression.bulk.loops)
+    return ctx.capabilities.is_software and words > _MAX_SOFTWARE_WORDS
 
 
 class Fused(NamedTuple):
@@ -97,22 +116,26 @@ class Epilogue(NamedTuple):
         """Run it as a dispatch of its own."""
         return evaluate(ctx, self.chain, [result, *self.operands]) if self.chain.links else result
 
-    def fuse(self, ctx: Context, dtype: DType, shape: Shape, axis: int) -> Fused:
-        """For a kernel that writes `shape` packed along `axis`: all of it, or if need be none."""
+    def fuse(self, ctx: Context, dtype: DType, shape: Shape, axis: int, copies: int = 4) -> Fused:
+        """For a kernel that writes `shape` packed along `axis`: all of it, or if need be none.
+
+        The kernel's code repeats the epilogue for each of up to `copies` values.
+        """
         expression = compile_chain(self.chain, (dtype, *(x.dtype for x in self.operands)))
-        enlarges = broadcast_shapes(shape, *(x.shape for x in self.operands)) != shape
-        if self.chain.links and (enlarges or not _fits_quads(expression, self.operands)):
-            return self.defer(ctx, dtype, shape, axis)
+        if self.chain.links and (
+            broadcast_shapes(shape, *(x.shape for x in self.operands)) != shape
+            or not _fits_quads(expression, self.operands)
+            or _is_slow_to_compile(ctx, expression, copies)
+            # The kernel's own loops may take every iteration that the driver allows.
+            or (expression.bulk.loops and ctx.capabilities.loop_limit)
+        ):
+            return NO_EPILOGUE.fuse(ctx, dtype, shape, axis)._replace(rest=self)
         access = Access(None, (len(shape) - 1, 1), quads=True, masked=False)
         inputs: dict[str, Input] = {
             f"operand{index}": (ctx.move_last(ctx.broadcast(operand, shape), axis), access)
             for index, operand in enumerate(self.operands, 1)
         }
         return Fused(expression, inputs, NO_EPILOGUE)
-
-    def defer(self, ctx: Context, dtype: DType, shape: Shape, axis: int) -> Fused:
-        """As `fuse`, but the kernel takes none of it."""
-        return NO_EPILOGUE.fuse(ctx, dtype, shape, axis)._replace(rest=self)
 
 
 NO_EPILOGUE = Epilogue()

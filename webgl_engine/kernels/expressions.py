@@ -19,6 +19,7 @@ from webgl_engine.tensors.dtypes import (
     kind_of,
 )
 from webgl_engine.textures.codegen import glsl_type
+from webgl_engine.textures.linker import Bulk, inlined
 from webgl_engine.textures.program import Glsl
 
 CAST_DEFAULTS = {"to": None, "saturate": 1, "round_mode": "up"}
@@ -33,11 +34,12 @@ class Expression(NamedTuple):
     statements: tuple[Glsl, ...]
     result_type: Glsl
     dtype: DType
+    bulk: Bulk
 
 
 @functools.lru_cache(maxsize=4096)
 def compile_chain(chain: Chain, input_dtypes: tuple[DType, ...]) -> Expression:
-    dtypes, statements = list(input_dtypes), []
+    dtypes, statements, bulk = list(input_dtypes), [], Bulk()
     used = [index for link in chain.links for index in link.operands if index is not None]
     # Terms can cancel only if some value occurs twice.
     guarded = len(set(used)) < len(used)
@@ -47,10 +49,11 @@ def compile_chain(chain: Chain, input_dtypes: tuple[DType, ...]) -> Expression:
         operands = [None if index is None else dtypes[index] for index in link.operands]
         code, dtype = (_cast if link.op_type == "Cast" else _formula)(link, names, operands)
         statements.append(Glsl(f"{glsl_type(dtype)} value{len(dtypes)} = {code};"))
+        bulk = bulk.plus(inlined(code, glsl_type(dtype)))
         dtypes.append(dtype)
     statements.append(Glsl(f"return value{len(dtypes) - 1};"))
     parameters = tuple(map(glsl_type, input_dtypes))
-    return Expression(parameters, tuple(statements), glsl_type(dtypes[-1]), dtypes[-1])
+    return Expression(parameters, tuple(statements), glsl_type(dtypes[-1]), dtypes[-1], bulk)
 
 
 def _operand(

@@ -5,7 +5,7 @@ from typing import Any
 
 from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import Epilogue, apply, cast
-from webgl_engine.kernels.tilings import BLOCKS, Problem, Tiling
+from webgl_engine.kernels.tilings import BLOCKS, SOFTWARE_TILINGS, Problem, Tiling
 from webgl_engine.kernels.tuning import chooser_of
 from webgl_engine.tensors.dtypes import FLOAT32, FLOATS, INT32, UINT32, DType, Shape, kind_of
 from webgl_engine.textures.layouts import Layout, quads
@@ -18,9 +18,7 @@ _BY_QUADS = Access(groups=(1, 1), quads=True)
 
 # Up to here a float32 holds a place along the sum exactly, which the convolution relies on.
 _MAX_DEPTH = 1 << 21
-# Their functions hold loops. A software renderer's tile has 128 sums, and compiling a loop for
-# each of them takes it minutes.
-_LOOPING_OPERATORS = frozenset({"Cos", "Mod", "Pow", "Sin", "Tan"})
+_SOFTWARE_TILE_SUMS = max(4 * tiling.rows * tiling.quads for tiling in SOFTWARE_TILINGS)
 
 
 def max_depth(ctx: Context) -> int:
@@ -57,8 +55,8 @@ def multiply(
     The output is packed along `axis`. Its batches follow each other down the rows, or if
     `grouped` along that axis.
     """
-    share = epilogue.defer if _is_slow_to_compile(ctx, epilogue) else epilogue.fuse
-    fused = share(ctx, dtype, shape, axis)
+    copies = _SOFTWARE_TILE_SUMS if ctx.capabilities.stage == "compute" else 4
+    fused = epilogue.fuse(ctx, dtype, shape, axis, copies)
     result_type, sums = fused.expression.dtype, SUM_TYPES[kind_of(dtype)]
     flops = 32 * problem.batches * problem.rows * problem.quads * problem.depth
 
@@ -101,9 +99,3 @@ def multiply(
         )
 
     return fused.rest.apply(ctx, launch(chooser_of(ctx).choose(problem, launch)))
-
-
-def _is_slow_to_compile(ctx: Context, epilogue: Epilogue) -> bool:
-    if not (ctx.capabilities.is_software and ctx.capabilities.stage == "compute"):
-        return False
-    return any(link.op_type in _LOOPING_OPERATORS for link in epilogue.chain.links)

@@ -71,7 +71,7 @@ def convolve(ctx: Context, x: Tensor, w: Tensor, window: Window, epilogue: Epilo
     products = matmul(ctx, patches, weights)
 
     shape, (height, width) = (x.shape[0], outputs, *window.output), window.output
-    fused = epilogue.fuse(ctx, FLOAT32, shape, 1)
+    fused = epilogue.fuse(ctx, FLOAT32, shape, 1, copies=16)
     result = ctx.compute(
         "winograd/outputs",
         {"products": ctx.quad_input(products, (1, 1, 1), masked=False), **fused.inputs},

@@ -5,6 +5,7 @@ import re
 import string
 from dataclasses import dataclass
 from importlib import resources
+from typing import NamedTuple
 
 # A definition uses only those before it, so any selection compiles in this order.
 _FILES = (
@@ -33,6 +34,16 @@ _AFTER_TYPE = re.compile(r"\b(?:void|bool|u?int|float|double|[biud]?vec\d|d?mat\
 _AFTER_DEFINE = re.compile(r"#\s*define\s+$")
 
 
+class Bulk(NamedTuple):
+    """How much code a compiler has to get through."""
+
+    words: int = 0
+    loops: int = 0
+
+    def plus(self, other: "Bulk") -> "Bulk":
+        return Bulk(self.words + other.words, self.loops + other.loops)
+
+
 @dataclass(frozen=True)
 class _Definition:
     """One constant, or one overload of a function."""
@@ -52,6 +63,26 @@ def link(source: str) -> str:
     named = _names() & _words(code)
     own = frozenset(name for name in named if _defines(code, name))
     return _select(named - own, own, "double" in code)
+
+
+def inlined(code: str, scalar: str) -> Bulk:
+    """Roughly what `code` comes to with the library's functions for `scalar` written out."""
+    return _bulk(code, _function_bulks(scalar))
+
+
+@functools.cache
+def _function_bulks(scalar: str) -> dict[str, Bulk]:
+    bulks: dict[str, Bulk] = {}
+    for each in _library():
+        if each.name not in bulks or each.text.partition("(")[2].startswith(f"{scalar} "):
+            bulks[each.name] = _bulk(each.text.partition("{")[2], bulks)
+    return bulks
+
+
+def _bulk(code: str, functions: dict[str, Bulk]) -> Bulk:
+    words = code.translate(_PUNCTUATION_TO_SPACE).split()
+    called = (functions[word] for word in words if word in functions)
+    return functools.reduce(Bulk.plus, called, Bulk(len(words), words.count("for")))
 
 
 def _words(code: str) -> frozenset[str]:
