@@ -1,6 +1,5 @@
 """Choosing a device from the environment, and sending sessions to other processes."""
 
-import ctypes
 import gc
 import itertools
 import multiprocessing
@@ -18,7 +17,8 @@ from support import assert_same, make_model, node, normal
 import webgl_engine as we
 from webgl_engine.errors import DeviceError, ModelError
 from webgl_engine.gl import context, egl
-from webgl_engine.gl.binding import current_binding
+from webgl_engine.gl.binding import WindowSystem, current_binding
+from webgl_engine.gl.device import gpu_of
 from webgl_engine.gl.selection import Adapter, apply_visibility
 
 # EGL lists an integrated GPU, three NVIDIA GPUs out of bus order, and a software renderer.
@@ -204,29 +204,34 @@ def test_closing_a_device_leaves_another_current(compute_device):
 
 
 @pytest.mark.parametrize("failing", ["context.wrap_current", "device.Gpu"])
-def test_a_device_that_fails_to_open_is_flushed_before_it_is_destroyed(monkeypatch, failing):
-    """Or else NVIDIA's driver crashes later, in the context of another device."""
-    events, call, load = [], egl._call, egl._address_of
-    finish = ctypes.CFUNCTYPE(None)(lambda: noting("glFlush", returns=None))
-    address = ctypes.cast(finish, ctypes.c_void_p).value
+def test_no_context_is_unbound_without_a_flush(compute_device, monkeypatch, failing):
+    """Once it destroys such a context, NVIDIA's driver crashes or miscomputes in other ones."""
+    unflushed, flush, bind = set(), egl.flush, WindowSystem.set
 
-    def noting(name, *arguments, **options):
-        events.append(name)
-        assert name != "eglDestroyContext" or current_binding() is None
-        return call(name, *arguments, **options)
+    def note(action):
+        def noting(*arguments):
+            before = current_binding()
+            action(*arguments)
+            if action is flush:
+                unflushed.discard(before)
+            else:
+                assert before not in unflushed
+                unflushed.update({current_binding()} - {None})
+
+        return noting
 
     def fail(*arguments):
-        events.clear()
         raise DeviceError("it does not open")
 
     gc.collect()
-    monkeypatch.setattr(egl, "_call", noting)
-    monkeypatch.setattr(egl, "_address_of", lambda n: address if n == "glFinish" else load(n))
-    monkeypatch.setattr(f"webgl_engine.gl.{failing}", fail)
-    with pytest.raises(DeviceError, match="does not open"):
-        we.Device(0)
-    assert "glFlush" in events[: events.index("eglDestroyContext")]
-    monkeypatch.undo()
+    with monkeypatch.context() as patch:
+        patch.setattr(egl, "flush", note(flush))
+        patch.setattr(WindowSystem, "set", note(bind))
+        patch.setattr(egl.EglContext, "__enter__", note(egl.EglContext.__enter__))
+        patch.setattr(f"webgl_engine.gl.{failing}", fail)
+        with gpu_of(compute_device).current, pytest.raises(DeviceError, match="does not open"):
+            we.Device(0)
+    assert not unflushed
     for _ in range(3):
         with we.Device() as device:
             assert_same(we.InferenceSession(MODEL, device=device).run(None, {"x": X}), [X * W])

@@ -143,13 +143,7 @@ class OwnActivation(Activation):
             self.driver = Driver(context.moderngl, context.is_software)
             self.driver.set_up_state()
         finally:
-            super()._depart(previous)
-
-    def _depart(self, previous: Binding | None) -> None:
-        # Unbinding may not flush (see egl.py), and queued work must start without another call.
-        if not self._blocks:
-            self.driver.gl.Flush()
-        super()._depart(previous)
+            self._depart(previous)
 
     def _release(self) -> None:
         self.context.release()

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from webgl_engine.errors import DeviceError
+from webgl_engine.gl import egl
 
 
 class WindowSystem:
@@ -47,8 +48,7 @@ class Binding(NamedTuple):
     handles: tuple[int | None, ...]
 
     @property
-    def fails_safely(self) -> bool:
-        """Whether binding a context that is gone, or is in use elsewhere, is a mere error."""
+    def is_egl(self) -> bool:
         return self.system.name == "eglMakeCurrent"
 
     def shares_context_with(self, other: "Binding | None") -> bool:
@@ -105,6 +105,8 @@ def switch(old: Binding | None, new: Binding | None) -> None:
     """Replace the thread's binding `old` by `new`."""
     if old == new:
         return
+    if old and old.is_egl:
+        egl.flush()
     # One window system cannot bind while another's context is current.
     if old and (new is None or new.system is not old.system):
         old.unbind()

@@ -52,10 +52,9 @@ class Context(NamedTuple):
         return any(name in self.renderer.lower() for name in _SOFTWARE_RENDERERS)
 
     def release(self) -> None:
-        """Destroy the context once it is idle, and leave the thread's binding as it was.
+        """Destroy the context once it is idle, and while no other is current on this thread.
 
-        Unbinding may not flush (see egl.py), and NVIDIA's driver corrupts its memory when a
-        context is destroyed with commands unflushed: some later context then crashes.
+        The garbage collector may call this in the middle of another context's work.
         """
         previous = current_binding()
         try:

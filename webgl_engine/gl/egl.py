@@ -41,6 +41,15 @@ def uuid_of(device: Handle) -> uuid.UUID | None:
     return uuid.UUID(bytes=raw.raw) if known else None
 
 
+def flush() -> None:
+    """Call it before a context is unbound: ours have asked the driver not to.
+
+    If NVIDIA's driver destroys one that was unbound without this, later contexts crash or give
+    wrong results.
+    """
+    _call("glFlush")
+
+
 class EglContext:
     """A core-profile context without a surface. It also serves as moderngl's backend for it."""
 
@@ -64,7 +73,7 @@ class EglContext:
         _require("eglMakeCurrent", self._display, None, None, self._handle)
 
     def __exit__(self, *exception: object) -> None:
-        _call("glFlush")
+        flush()
         _require("eglMakeCurrent", self._display, None, None, None)
 
     def load_opengl_function(self, name: str) -> int:
@@ -107,10 +116,16 @@ def _address_of(name: str) -> int:
     return _library().eglGetProcAddress(name.encode()) or 0
 
 
+@functools.cache
+def _function(name: str, returns: Any) -> Any:
+    address = _address_of(name)
+    return address and ctypes.PYFUNCTYPE(returns)(address)
+
+
 def _call(name: str, *arguments: Any, returns: Any = ctypes.c_uint) -> Any:
     """A function that EGL lacks gives 0, like one that failed."""
-    address = _address_of(name)
-    return address and ctypes.PYFUNCTYPE(returns)(address)(*arguments)
+    function = _function(name, returns)
+    return function and function(*arguments)
 
 
 def _require(name: str, *arguments: Any, returns: Any = ctypes.c_uint) -> Any:

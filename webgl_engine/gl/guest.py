@@ -144,7 +144,7 @@ class GuestActivation(Activation):
         if self._binding.shares_context_with(previous):
             return
         # The other window systems end the process if the context is in use, or its window gone.
-        if not self._binding.fails_safely:
+        if not self._binding.is_egl:
             raise DeviceError("the application's context must be current on the calling thread")
         super()._arrive(previous)
 
