@@ -19,6 +19,7 @@ from webgl_engine.gl import api
 from webgl_engine.gl.device import gpu_of
 from webgl_engine.gl.programs import ProgramCache
 from webgl_engine.ops import control_flow
+from webgl_engine.runtime.runner import Recordings
 
 INDEX = "int compute(int index) { return index; }"
 COUNTING = """float compute(int index) {
@@ -131,6 +132,49 @@ def test_a_loop_whose_data_never_ends_it_is_refused(device, monkeypatch):
         with pytest.raises(LimitError, match="50 trips"):
             session.run(None, feeds)
         assert session.run(None, {"x": -feeds["x"]}) == [11]
+
+
+def test_short_nested_loops_are_not_unrolled_into_a_vast_recording(compute_device, monkeypatch):
+    inner, recorded, add = node("Add", "v0 x", "w0"), [], Recordings.add
+    for level in range(3):
+        nodes = [node("Identity", f"c{level}", f"more{level}"), inner]
+        body = graph(nodes, f"i{level} c{level} v{level}", f"more{level} w{level}")
+        inner = node("Loop", f"trips _ {f'v{level + 1}' if level < 2 else 'x'}", f"w{level + 1}")
+        inner.attribute.append(onnx.helper.make_attribute("body", body))
+
+    def noting(recordings, key, recording):
+        recorded.append(len(recording._plan._steps))
+        add(recordings, key, recording)
+
+    monkeypatch.setattr(Recordings, "add", noting)
+    feeds = {"x": np.ones(3, np.float32)}
+    model = make_model(inner, feeds, {"trips": 12})
+    with we.InferenceSession(model, device=compute_device) as session:
+        assert session.run(None, feeds)[0].tolist() == [12**3 + 1] * 3
+    assert max(recorded) == 12**2
+
+
+@pytest.mark.parametrize(
+    "each",
+    [
+        node("Conv", "x w", dilations=[2**31 - 1], pads=[2**31 - 1] * 2),
+        node("ConvTranspose", "x w", dilations=[2**31], strides=[2], auto_pad="SAME_UPPER"),
+        node("ConvTranspose", "x w", strides=[2**31 - 1], output_shape=[9]),
+        node("MaxPool", "x", kernel_shape=[3], dilations=[2**31 - 1], auto_pad="SAME_LOWER"),
+    ],
+    ids=lambda each: each.op_type,
+)
+def test_a_window_whose_places_pass_32_bits_is_refused(compute_device, each):
+    feeds = {"x": normal(1, 1, 5)}
+    model = make_model(each, feeds, {"w": normal(1, 1, 3)})
+    assert_refused_cheaply(compute_device, model, feeds, "padded axis")
+
+
+def test_an_empty_tensor_may_not_have_just_any_shape(compute_device):
+    feeds = {"x": normal(0, 1), "shape": np.array([0, 2**62])}
+    assert_refused_cheaply(
+        compute_device, make_model(node("Expand", "x shape"), feeds), feeds, "shape"
+    )
 
 
 def test_a_large_constant_is_not_folded_on_the_host(compute_device):

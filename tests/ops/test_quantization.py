@@ -137,3 +137,10 @@ def test_scales_that_do_not_fit_are_refused(compute_device):
     model = make_model(node("QuantizeLinear", "x scale"), feeds)
     with pytest.raises(we.EngineError, match=r"must have shape \[3\]"):
         we.InferenceSession(model, device=compute_device).run(None, feeds)
+
+
+def test_an_empty_zero_point_is_not_taken_for_zeros(compute_device):
+    feeds = {"a": np.ones((2, 3), np.uint8), "b": np.ones((3, 2), np.uint8)}
+    model = make_model(node("MatMulInteger", "a b zero"), feeds, {"zero": np.uint8([])})
+    with pytest.raises(we.EngineError, match="broadcast"):
+        we.InferenceSession(model, device=compute_device).run(None, feeds)

@@ -9,8 +9,8 @@ from webgl_engine.graph.schemas import signature_of
 
 # Some tools take any value but 0 for "yes", and others only 1.
 _FLAGS = {
-    "allowzero", "ceil_mode", "interleaved", "is_causal", "keepdims", "largest",
-    "noop_with_empty_axes", "periodic", "sorted", "training_mode",
+    "allowzero", "ceil_mode", "interleaved", "is_causal", "keepdims", "largest", "layout",
+    "noop_with_empty_axes", "periodic", "sorted", "storage_order", "training_mode",
 }  # fmt: skip
 # Negative pads crop in these, and mean nothing in a convolution or a pool.
 _CROPPING = ("Col2Im", "Pad")
@@ -43,6 +43,10 @@ def _check_attributes(node: Node) -> None:
     pads, perm = (list(node.attributes.get(name, ())) for name in ("pads", "perm"))
     if min(pads, default=0) < 0 and node.op_type not in _CROPPING:
         raise ModelError(f"pads of {node.label} must not be negative, but are {pads}")
+    if min(extra := list(node.attributes.get("output_padding", ())), default=0) < 0:
+        raise ModelError(f"output_padding of {node.label} must not be negative, but is {extra}")
+    if not (clip := node.attributes.get("clip", 1)) > 0:
+        raise ModelError(f"clip of {node.label} must be positive, not {clip}")
     if sorted(perm) != list(range(len(perm))):
         raise ModelError(f"perm {perm} of {node.label} is no order of {len(perm)} axes")
     if (count := node.attributes.get("num_outputs", len(node.outputs))) != len(node.outputs):

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.errors import InvalidArgumentError, LimitError
+from webgl_engine.limits import MAX_ELEMENTS
 from webgl_engine.tensors.dtypes import Shape
 
 
@@ -46,6 +47,7 @@ class Window(NamedTuple):
                 total = max((-(-size // stride) - 1) * stride + reach - size, 0)
                 before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
                 after = total - before
+            check_span(size + before + after)
             room = size + before + after - reach
             count = (room + (stride - 1) * ceil_mode) // stride + 1
             # No window may start beyond the input and its leading padding.
@@ -56,3 +58,9 @@ class Window(NamedTuple):
             axes.append((before, after, count))
         before_all, after_all, output = zip(*axes, strict=True)
         return cls(tuple(kernel), strides, dilations, before_all, after_all, output)
+
+
+def check_span(span: int) -> None:
+    """Shaders count the places along a padded axis in 32 bits, which would wrap around."""
+    if span > MAX_ELEMENTS:
+        raise LimitError(f"a padded axis of {span} is past the limit of {MAX_ELEMENTS}")

@@ -24,6 +24,8 @@ from webgl_engine.tensors.dtypes import BOOL, FLOAT32, INT64, Array
 from webgl_engine.textures.tensor import Tensor
 
 _MAX_UNROLLED_TRIPS = 32
+# Nested loops multiply their trips.
+_MAX_UNROLLED_COPIES = 256
 
 
 @operator("If", any_type=True, host=["cond"])
@@ -56,7 +58,7 @@ def loop(
     for trip in itertools.count() if most is None else range(most):
         inputs = [ctx.constant(np.full(trip_shape, trip), INT64), *carried]
         number, *inputs = inputs if unrolled else [_as_data(ctx, value) for value in inputs]
-        goes_on, *results = body(number, true, *inputs)
+        goes_on, *results = _trip(ctx, body, most, number, true, *inputs)
         carried = results[: len(initial)]
         scanned.append(results[len(initial) :])
         for index, items in collected.items():
@@ -106,7 +108,7 @@ def scan(
         items = [_item(ctx, source, trip) for source in sources]
         if not unrolled:
             states, items = [_as_data(ctx, x) for x in states], [ctx.copy(x) for x in items]
-        results = body(*states, *items)
+        results = _trip(ctx, body, length, *states, *items)
         states = results[:count]
         scanned.append(results[count:])
 
@@ -158,7 +160,8 @@ def sequence_map(ctx: Context, *inputs: Value, body: Body) -> tuple[Value, ...]:
         raise InvalidArgumentError(f"it needs sequences of one length, not of {sorted(lengths)}")
     (length,) = lengths
     _unrolls(ctx, length)
-    results = [body(*(x[i] if isinstance(x, list) else x for x in inputs)) for i in range(length)]
+    items = ([x[i] if isinstance(x, list) else x for x in inputs] for i in range(length))
+    results = [_trip(ctx, body, length, *item) for item in items]
     return tuple([result[i] for result in results] for i in range(len(body.graph.outputs)))
 
 
@@ -176,9 +179,23 @@ def _state_count(inputs: Sequence[Tensor], num_scan_inputs: int) -> int:
 
 def _unrolls(ctx: Context, trips: int | None) -> bool:
     """Whether the loop becomes part of a recording. If it is too long for that, it ends it."""
-    if trips is None or trips > _MAX_UNROLLED_TRIPS:
+    if (tape := ctx.handler.tape) is None:
+        return False
+    if trips is None or trips > _MAX_UNROLLED_TRIPS or trips * tape.copies > _MAX_UNROLLED_COPIES:
         ctx.stop_recording()
-    return ctx.handler.tape is not None
+    return True
+
+
+def _trip(ctx: Context, body: Body, trips: int | None, *inputs: Value) -> list[Value]:
+    """One of `trips` runs of the body, which any loop inside it must reckon with."""
+    tape = ctx.handler.tape
+    if tape is None or trips is None:
+        return body(*inputs)
+    outer, tape.copies = tape.copies, tape.copies * trips
+    try:
+        return body(*inputs)
+    finally:
+        tape.copies = outer
 
 
 def _as_data(ctx: Context, value: Value) -> Value:

@@ -10,7 +10,7 @@ from webgl_engine.kernels.conv import convolve
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.formulas import REALS
 from webgl_engine.kernels.product import summing_type
-from webgl_engine.kernels.window import Window
+from webgl_engine.kernels.window import Window, check_span
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import Shape
 from webgl_engine.textures.tensor import Tensor
@@ -96,6 +96,7 @@ def _spread(
     axes = []
     for axis, (size, stride) in enumerate(zip(sizes, window.strides, strict=True)):
         full = (size - 1) * stride + (window.kernel[axis] - 1) * window.dilations[axis] + 1
+        check_span(full)
         before, count = pads[axis], full + extras[axis] - pads[axis] - pads[rank + axis]
         if output_shape or auto_pad.startswith("SAME"):
             count = output_shape[axis - rank] if output_shape else size * stride

@@ -122,9 +122,9 @@ def _requantization(
 
 def _unless_zero(ctx: Context, zero_point: Tensor | None) -> Tensor | None:
     """Symmetric quantisation stores zero points that are all 0, and need no work."""
-    if zero_point is not None and ctx.is_fixed(zero_point) and not ctx.host_value(zero_point).any():
-        return None
-    return zero_point
+    if zero_point is None or not zero_point.size or not ctx.is_fixed(zero_point):
+        return zero_point
+    return zero_point if ctx.host_value(zero_point).any() else None
 
 
 def _single(parameter: Tensor) -> Tensor:

@@ -38,3 +38,5 @@ class Tape:
     precedents: dict[Hashable, Any] = field(default_factory=dict)
     # Counts the times that an operator went by more than its inputs' shapes and steering values.
     particulars: int = 0
+    # How often the unrolled loops around the present node repeat it.
+    copies: int = 1

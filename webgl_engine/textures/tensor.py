@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from webgl_engine.textures.slots import Slot
 
 _storage_ids = itertools.count(1)
+# numpy counts even an empty array's strides in bytes, in 63 bits.
+_MAX_EMPTY_SPAN = 2**58
 
 
 class Origin(enum.Enum):
@@ -106,6 +108,8 @@ def check_size(shape: Shape) -> None:
         raise LimitError(f"a tensor of rank {len(shape)} is past the limit of {MAX_RANK}")
     if prod(shape) > MAX_ELEMENTS:
         raise LimitError(f"a tensor of shape {shape} is past the limit of {MAX_ELEMENTS} elements")
+    if 0 in shape and prod(filter(None, shape)) > _MAX_EMPTY_SPAN:
+        raise LimitError(f"the shape {shape} is past the limit of what numpy can describe")
 
 
 class Tensor:
