@@ -72,6 +72,7 @@ LOOP = 'y = Loop(one, "", x) <body = b (int64 i, bool c, {} v) => (c, r) {{ r = 
         ("y = MaxPool<kernel_shape = [1], pads = [0, -1]>(x)", "pads of MaxPool 'y' must not"),
         ("y = ConvTranspose<output_padding = [-1]>(x, x)", "output_padding of ConvTranspose 'y'"),
         ("y = RNN<clip = -1.0>(x, x, x)", "clip of RNN 'y' must be positive, not -1"),
+        ("y = MaxPool<kernel_shape = [1], storage_order = 2>(x)", "storage_order of MaxPool 'y'"),
         ("y = GRU<layout = 2>(x, x, x)", "layout of GRU 'y' must be 0 or 1"),
         ("y = Transpose<perm = [4294967296]>(x)", "of Transpose 'y' is no order of 1 axes"),
         ("y, z = Split<num_outputs = 3>(x)", "num_outputs of Split 'y' is 3, not 2"),

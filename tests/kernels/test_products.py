@@ -206,6 +206,14 @@ def test_a_costly_epilogue_compiles_in_pieces(compute_device, op_type, operand, 
     assert apart >= compute_device.is_software * (count if count == 32 else 1)
 
 
+def test_winograd_leaves_a_costly_epilogue_apart(compute_device, small_winograd):
+    nodes = [node("Conv", "x w", "v0"), *(node("Div", f"v{i} z", f"v{i + 1}") for i in range(8))]
+    feeds, weights = {"x": normal(1, 4, 6, 6)}, {"w": normal(4, 4, 3, 3), "z": np.float32(1.1)}
+    check(compute_device, nodes, feeds, weights)
+    after = shaders_of(compute_device, nodes, feeds, weights)[-2]
+    assert after == ("elementwise/map" if compute_device.is_software else "winograd/outputs")
+
+
 def test_the_longest_sum_does_not_cut_its_epilogues_loops_short(device):
     """Mod takes a round for every 8 bits between its operands, and llvmpipe counts all rounds."""
     nodes = [node("MatMul", "a b", "p"), node("Mod", "huge p", "q", fmod=1)]
