@@ -9,6 +9,7 @@ from support import assert_same, check, make_model, node, normal
 
 import webgl_engine as we
 from webgl_engine.errors import OutOfMemoryError
+from webgl_engine.gl import egl
 from webgl_engine.gl.commands import _FETCH_BARRIER, _IMAGE_BARRIER, _Hazards
 from webgl_engine.gl.device import gpu_of
 
@@ -28,6 +29,7 @@ def calls(device, monkeypatch):
     for gl in (driver.gl, driver.blocking):
         for name, letter in LETTERS.items():
             monkeypatch.setattr(gl, name, noting(getattr(gl, name), letter))
+    monkeypatch.setattr(egl, "flush", noting(egl.flush, "F"))
     return seen
 
 
