@@ -190,6 +190,10 @@ class Builder(random.Random):
                 # Even an exact operator, such as Max, may give either zero.
                 moved = np.where(arrays[track] == 0, sign * 0.0, arrays[track])
                 tracks[track] = np.asarray(moved if exact else moved + sign * error, array.dtype)
+            if not exact and array.itemsize >= 4:
+                # Drivers may flush a denormal result to zero.
+                denormal = (array != 0) & (abs(array) < np.finfo(array.dtype).tiny)
+                tracks[run + 4][denormal] = 0
         return tracks
 
     def _model(self, nodes, feeds, outputs, sized):
