@@ -57,9 +57,9 @@ def host_function(node: Node) -> HostFunction | None:
                 return evaluate(max_elements, inputs)
         except TooLargeError:
             return None
-        except InvalidArgumentError:
-            raise
         except (ValueError, IndexError, TypeError, ArithmeticError) as error:
+            if isinstance(error, InvalidArgumentError) and str(error).startswith(label):
+                raise
             raise InvalidArgumentError(f"{label} failed: {error}") from error
 
     return run

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from webgl_engine.tensors.desc import Ints, distinct_axes, ints
 from webgl_engine.tensors.dtypes import FLOAT32, Array, as_dtype
 
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
@@ -45,18 +46,6 @@ def range_length(first: float, end: float, step: float) -> int:
     return max(ceil(count), 0)
 
 
-def _integers(values: Array | Sequence[int]) -> Sequence[int]:
-    """A list that older opsets give as an attribute, and newer ones as an input."""
-    return values.ravel().tolist() if isinstance(values, np.ndarray) else values
-
-
-def _axes(axes: Array | Sequence[int], rank: int) -> list[int]:
-    places = [range(rank)[axis] for axis in _integers(axes)]
-    if len(set(places)) != len(places):
-        raise ValueError(f"an axis is repeated in {places}")
-    return places
-
-
 def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(limit: int, *operands: Array) -> Any:
         allow_broadcast(operands, limit)
@@ -85,22 +74,22 @@ def _concat(limit: int, *parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
-def _unsqueeze(limit: int, x: Array, axes: Array | Sequence[int]) -> Array:
+def _unsqueeze(limit: int, x: Array, axes: Ints) -> Array:
     allow(x.size, limit)
     shape = list(x.shape)
-    for axis in sorted(_axes(axes, x.ndim + len(_integers(axes)))):
+    for axis in sorted(distinct_axes(axes, x.ndim + len(ints(axes)))):
         shape.insert(axis, 1)
     return x.reshape(shape)
 
 
-def _squeeze(limit: int, x: Array, axes: Array | Sequence[int] | None = None) -> Array:
+def _squeeze(limit: int, x: Array, axes: Ints | None = None) -> Array:
     allow(x.size, limit)
-    return x.squeeze(None if axes is None else tuple(_axes(axes, x.ndim)) or None)
+    return x.squeeze(None if axes is None else tuple(distinct_axes(axes, x.ndim)) or None)
 
 
 def _reshape(limit: int, x: Array, shape: Array, *, allowzero: int = 0) -> Array:
     allow(x.size, limit)
-    dims = _integers(shape)
+    dims = ints(shape)
     if min(dims, default=0) < -1:
         raise ValueError(f"the shape {dims} has a negative axis")
     return x.reshape(dims if allowzero else [dim or x.shape[i] for i, dim in enumerate(dims)])
@@ -114,17 +103,17 @@ def _transpose(limit: int, x: Array, *, perm: Sequence[int] | None = None) -> Ar
 def _slice(
     limit: int,
     x: Array,
-    starts: Array | Sequence[int],
-    ends: Array | Sequence[int],
-    axes: Array | Sequence[int] | None = None,
+    starts: Ints,
+    ends: Ints,
+    axes: Ints | None = None,
     steps: Array | None = None,
 ) -> Array:
     index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(
-        range(len(starts)) if axes is None else _axes(axes, x.ndim),
-        _integers(starts),
-        _integers(ends),
-        [1] * len(starts) if steps is None else _integers(steps),
+        range(len(starts)) if axes is None else distinct_axes(axes, x.ndim),
+        ints(starts),
+        ints(ends),
+        [1] * len(starts) if steps is None else ints(steps),
         strict=True,
     ):
         index[axis] = slice(*slice_bounds(start, end, x.shape[axis]), step)
@@ -134,13 +123,13 @@ def _slice(
 
 
 def _constant_of_shape(limit: int, shape: Array, *, value: Array = _ZERO) -> Array:
-    dims = _integers(shape)
+    dims = ints(shape)
     allow(prod(dims), limit)
     return np.full(dims, value.reshape(()), value.dtype)
 
 
 def _expand(limit: int, x: Array, shape: Array) -> Array:
-    wanted = list(_integers(shape))
+    wanted = ints(shape)
     wanted[:0] = [1] * (x.ndim - len(wanted))
     for axis in range(-x.ndim, 0):
         if wanted[axis] == 1:

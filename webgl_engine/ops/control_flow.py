@@ -18,8 +18,8 @@ from webgl_engine.limits import MAX_LOOP_TRIPS, MAX_OPEN_LOOP_TRIPS
 from webgl_engine.ops.movement import concat
 from webgl_engine.ops.registry import Body, Value, operator
 from webgl_engine.ops.sequences import stack
-from webgl_engine.ops.views import ints, squeeze
-from webgl_engine.tensors.desc import normalize_axis
+from webgl_engine.ops.views import squeeze
+from webgl_engine.tensors.desc import ints, normalize_axis
 from webgl_engine.tensors.dtypes import BOOL, FLOAT32, INT64, Array
 from webgl_engine.textures.tensor import Tensor
 

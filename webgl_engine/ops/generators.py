@@ -8,7 +8,7 @@ from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.graph.host_operators import range_length
 from webgl_engine.kernels.context import Context
 from webgl_engine.ops.registry import operator
-from webgl_engine.ops.views import Ints, ints
+from webgl_engine.tensors.desc import Ints, ints
 from webgl_engine.tensors.dtypes import (
     FLOAT32,
     FLOAT64,

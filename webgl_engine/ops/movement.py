@@ -10,8 +10,7 @@ from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.context import Context, Input
 from webgl_engine.ops.indexing import check_range
 from webgl_engine.ops.registry import operator
-from webgl_engine.ops.views import Ints, distinct_axes, ints
-from webgl_engine.tensors.desc import TensorDesc, normalize_axis
+from webgl_engine.tensors.desc import Ints, TensorDesc, distinct_axes, ints, normalize_axis
 from webgl_engine.tensors.dtypes import BOOL, INT64, NUMBERS, Shape, as_dtype, element_type
 from webgl_engine.textures.layouts import UNPACKED, Layout, quads
 from webgl_engine.textures.program import Access

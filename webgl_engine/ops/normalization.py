@@ -18,8 +18,7 @@ from webgl_engine.kernels.normalization import (
     statistics,
 )
 from webgl_engine.ops.registry import operator
-from webgl_engine.ops.views import distinct_axes
-from webgl_engine.tensors.desc import normalize_axis
+from webgl_engine.tensors.desc import distinct_axes, normalize_axis
 from webgl_engine.tensors.dtypes import as_dtype
 from webgl_engine.textures.program import BY_AXES
 from webgl_engine.textures.tensor import Tensor

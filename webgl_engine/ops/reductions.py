@@ -11,8 +11,7 @@ from webgl_engine.kernels.formulas import ANY, REALS
 from webgl_engine.kernels.reduction import reduce
 from webgl_engine.kernels.scan import scan
 from webgl_engine.ops.registry import operator
-from webgl_engine.ops.views import Ints, ints
-from webgl_engine.tensors.desc import normalize_axis
+from webgl_engine.tensors.desc import Ints, ints, normalize_axis
 from webgl_engine.tensors.dtypes import NUMBERS, Array
 from webgl_engine.textures.tensor import Tensor
 

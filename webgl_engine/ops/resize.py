@@ -12,7 +12,7 @@ from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast
 from webgl_engine.kernels.resize_taps import Axis, Filter, tap_table
 from webgl_engine.ops.registry import operator
-from webgl_engine.ops.views import distinct_axes, ints
+from webgl_engine.tensors.desc import distinct_axes, ints
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, Array, DType, Shape
 from webgl_engine.textures.program import Access
 from webgl_engine.textures.tensor import Tensor, check_size

@@ -14,7 +14,7 @@ from webgl_engine.kernels.formulas import ANY, REALS
 from webgl_engine.kernels.window import Window
 from webgl_engine.ops.convolution import conv
 from webgl_engine.ops.registry import operator
-from webgl_engine.ops.views import ints
+from webgl_engine.tensors.desc import ints
 from webgl_engine.tensors.dtypes import Array, Shape
 from webgl_engine.textures.program import BY_AXES, Access
 from webgl_engine.textures.tensor import Tensor

@@ -18,8 +18,7 @@ from webgl_engine.kernels.elementwise import apply, cast
 from webgl_engine.kernels.sorting import ONE_PER_TEXEL, argsort
 from webgl_engine.ops.indexing import check_elementwise_indices, check_range, gather, index_tuples
 from webgl_engine.ops.registry import operator
-from webgl_engine.ops.views import Ints, ints
-from webgl_engine.tensors.desc import normalize_axis
+from webgl_engine.tensors.desc import Ints, ints, normalize_axis
 from webgl_engine.tensors.dtypes import (
     BOOL,
     FLOAT32,

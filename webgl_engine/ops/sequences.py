@@ -7,8 +7,8 @@ from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.context import Context
 from webgl_engine.ops.movement import concat
 from webgl_engine.ops.registry import Value, operator
-from webgl_engine.ops.views import ints, split_, squeeze, unsqueeze
-from webgl_engine.tensors.desc import normalize_axis
+from webgl_engine.ops.views import split_, squeeze, unsqueeze
+from webgl_engine.tensors.desc import ints, normalize_axis
 from webgl_engine.tensors.dtypes import BOOL, INT64, Array
 from webgl_engine.textures.tensor import Tensor
 

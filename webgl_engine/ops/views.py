@@ -2,31 +2,14 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import TypeAlias
-
-import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.graph.host_operators import slice_bounds
 from webgl_engine.kernels.context import Context
 from webgl_engine.ops.registry import Value, operator
-from webgl_engine.tensors.desc import broadcast_shapes, normalize_axis
-from webgl_engine.tensors.dtypes import INT64, Array
+from webgl_engine.tensors.desc import Ints, broadcast_shapes, distinct_axes, ints, normalize_axis
+from webgl_engine.tensors.dtypes import INT64
 from webgl_engine.textures.tensor import Tensor
-
-# A list of integers, from an attribute or from an input that was read on the host.
-Ints: TypeAlias = Sequence[int] | Array
-
-
-def ints(values: Ints) -> list[int]:
-    return values.reshape(-1).tolist() if isinstance(values, np.ndarray) else list(values)
-
-
-def distinct_axes(axes: Ints, rank: int) -> list[int]:
-    normalized = [normalize_axis(axis, rank) for axis in ints(axes)]
-    if len(set(normalized)) != len(normalized):
-        raise InvalidArgumentError(f"the axes {ints(axes)} name an axis twice")
-    return normalized
 
 
 @operator("Identity", any_type=True)

@@ -4,13 +4,16 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.tensors.dtypes import Array, DType, Shape, as_dtype
+
+# A list of integers, from an attribute or from an input that was read on the host.
+Ints: TypeAlias = Sequence[int] | Array
 
 
 @functools.lru_cache(maxsize=1024)
@@ -27,6 +30,17 @@ def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise InvalidArgumentError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
+
+
+def ints(values: Ints) -> list[int]:
+    return values.reshape(-1).tolist() if isinstance(values, np.ndarray) else list(values)
+
+
+def distinct_axes(axes: Ints, rank: int) -> list[int]:
+    normalized = [normalize_axis(axis, rank) for axis in ints(axes)]
+    if len(set(normalized)) != len(normalized):
+        raise InvalidArgumentError(f"the axes {ints(axes)} name an axis twice")
+    return normalized
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
