@@ -195,7 +195,7 @@ def test_an_epilogue_that_enlarges_the_result_runs_apart(device):
     [("Mod", "three", 1), ("Sin", "", 1), ("Div", "three", 8), ("Mish", "", 4), ("Mod", "z", 32)],
 )
 def test_a_costly_epilogue_compiles_in_pieces(compute_device, op_type, operand, count):
-    """In one piece, each of these took llvmpipe between half a minute and many minutes."""
+    """Inside its tiles, llvmpipe can take minutes to compile such a chain. A GPU keeps it fused."""
     options = {"fmod": 1} if op_type == "Mod" else {}
     nodes = [node("MatMul", "a w", "v0")]
     nodes += [node(op_type, f"v{i} {operand}", f"v{i + 1}", **options) for i in range(count)]
@@ -203,7 +203,10 @@ def test_a_costly_epilogue_compiles_in_pieces(compute_device, op_type, operand, 
     weights = {"w": normal(8, 32) / 2, "three": np.float32(3), "z": 5 + abs(normal(32))}
     check(compute_device, nodes, feeds, weights)
     apart = shaders_of(compute_device, nodes, feeds, weights).count("elementwise/map")
-    assert apart >= compute_device.is_software * (count if count == 32 else 1)
+    if compute_device.is_software:
+        assert apart >= (count if count == 32 else 1)
+    else:
+        assert not apart
 
 
 def test_winograd_leaves_a_costly_epilogue_apart(compute_device, small_winograd):
