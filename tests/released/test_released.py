@@ -1,0 +1,52 @@
+"""What a release promised still holds: its interface, and the files that users stored with it."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import check, node, normal
+
+import webgl_engine as we
+from webgl_engine.kernels import tuning
+
+FOLDER = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def interface():
+    """Listed in a process of its own, since it stands in for onnxruntime."""
+    script = [sys.executable, FOLDER / "interface.py"]
+    return json.loads(subprocess.run(script, capture_output=True, check=True).stdout)
+
+
+@pytest.mark.parametrize("listing", sorted(FOLDER.glob("interface-*.json")), ids=lambda p: p.stem)
+def test_every_released_name_takes_the_same_calls(interface, listing):
+    released = json.loads(listing.read_text())
+    assert released.keys() - interface.keys() == set()
+    for name, then in released.items():
+        if then is not None:
+            added = [parameter for parameter in interface[name] if parameter not in then]
+            assert [parameter for parameter in interface[name] if parameter in then] == then, name
+            assert all(kind == "KEYWORD_ONLY" and default for _, kind, default in added), name
+
+
+def test_a_pickle_without_a_format_number_opens_whole():
+    with pickle.loads((FOLDER / "session-abe9c0e.pickle").read_bytes()) as session:
+        assert type(session) is we.InferenceSession
+        for twin in (session, pickle.loads(pickle.dumps(session))):
+            assert twin.run(None, {"x": [[1, 2]]})[0].tolist() == [[10, 200]]
+            assert twin.device.stage == "fragment"
+            assert twin.get_providers() == ["OpenGLExecutionProvider"]
+            level = we.GraphOptimizationLevel.ORT_ENABLE_BASIC
+            assert twin.get_session_options() == we.SessionOptions(level)
+
+
+def test_a_tuning_cache_of_format_1_is_followed(compute_device, monkeypatch):
+    path = FOLDER / "tilings-abe9c0e.json"
+    monkeypatch.setattr(tuning, "cache_path", lambda driver: path)
+    monkeypatch.setattr(tuning, "driver_identity", lambda _: json.loads(path.read_text())["driver"])
+    monkeypatch.delattr(tuning.tilings, "rank")
+    check(compute_device, node("MatMul", "a w"), {"a": normal(32, 64)}, {"w": normal(64, 32)})
