@@ -44,9 +44,10 @@ double with_minus(bool minus, double x) {
 float keep_nan(float x, float result) { return mix(result, x, is_nan(x)); }
 double keep_nan(double x, double result) { return is_nan(x) ? x : result; }
 
-// The result of an odd function at x, given its value at |x|.
-float odd_result(float x, float result) { return keep_nan(x, with_minus(has_minus(x), result)); }
-double odd_result(double x, double result) { return keep_nan(x, with_minus(has_minus(x), result)); }
+// The result of an odd function at x, given its value at |x|. The sign comes last: in the other
+// order, llvmpipe's LLVM 15 miscompiles this for processors with AVX-512.
+float odd_result(float x, float result) { return with_minus(has_minus(x), keep_nan(x, result)); }
+double odd_result(double x, double result) { return with_minus(has_minus(x), keep_nan(x, result)); }
 
 // x itself, for a moderate x, but a compiler cannot regroup arithmetic across it. It stands in
 // for `precise`, which GLSL 3.30 lacks.
