@@ -15,12 +15,13 @@ import platformdirs
 import webgl_engine as we
 from benchmarks import timing
 from benchmarks.workloads import MODELS, Array, Case, prepare
+from webgl_engine.codegen.layouts import Layout
+from webgl_engine.codegen.program import Access
 from webgl_engine.kernels import tilings
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.tensors.dtypes import FLOAT32
-from webgl_engine.textures.layouts import Layout
-from webgl_engine.textures.program import Access
+from webgl_engine.textures.tensor import View
 
 SIDE = 1024
 SECONDS = 0.5
@@ -43,7 +44,7 @@ def model_ms(device: we.Device, case: Case) -> float:
         return warm_median_ms(lambda: session.run(None, feeds))
 
 
-def packed_2x2(ctx: Context, a: we.Tensor, b: we.Tensor, targets: int) -> list[we.Tensor]:
+def packed_2x2(ctx: OpContext, a: View, b: View, targets: int) -> list[View]:
     """The targets' texels as they lie: neither packing the operands nor joining these is timed."""
     inputs = {"a": (a, Access(Layout.packed())), "b": (b, Access(Layout.packed()))}
     options = {"constants": {"targets": targets}, "uniforms": {"side": SIDE // 2}}
@@ -64,9 +65,11 @@ def compare_products(device: we.Device) -> None:
     a, b = we.Tensor(left), we.Tensor(right)
 
     def report(
-        name: str, multiply: Callable[[], list[we.Tensor]], join: Callable[[list[Array]], Array]
+        name: str, multiply: Callable[[], list[View]], join: Callable[[list[Array]], Array]
     ) -> None:
-        np.testing.assert_allclose(join([x.numpy() for x in multiply()]), left @ right, atol=1e-3)
+        np.testing.assert_allclose(
+            join([np.asarray(x) for x in multiply()]), left @ right, atol=1e-3
+        )
 
         def run() -> None:
             multiply()
@@ -75,7 +78,7 @@ def compare_products(device: we.Device) -> None:
         print(f"MatMul {SIDE}, {name}: {warm_median_ms(run):.1f} ms")
 
     with we.InferenceHandler(device) as handler, handler.active():
-        ctx = Context(handler)
+        ctx = OpContext(handler)
         with forcing(tilings.PLAIN):
             report("plain", lambda: [matmul(ctx, a, b)], np.vstack)
         report("four targets", lambda: [matmul(ctx, a, b)], np.vstack)

@@ -10,7 +10,7 @@ import pytest
 import webgl_engine as we
 from webgl_engine import errors, limits
 from webgl_engine.cli import main
-from webgl_engine.graph.functions import MAX_INLINED_NODES
+from webgl_engine.graph.load.functions import MAX_INLINED_NODES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

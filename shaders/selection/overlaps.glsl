@@ -11,16 +11,16 @@ vec4 corners_of(int box, out float area) {
 {% endif %}
 }
 
-// `rivals` holds lists of boxes, padded with -1. The output is (list, rival, word): a bit for
-// each box of the list, set if it overlaps that rival too much.
+// `candidates` holds lists of boxes, padded with -1. The output is (list, candidate, word): a bit
+// for each box of the list, set if it overlaps that candidate too much.
 uint compute(int at[RANK]) {
-    int box = get_rivals(at[0], at[1]);
+    int box = get_candidates(at[0], at[1]);
     if (box < 0) return 0u;
     float area, other_area, threshold = get_threshold(0);
     vec4 own = corners_of(box, area);
     uint bits = 0u;
-    for (int bit = 0; bit < min(32, rivals_shape[1] - 32 * at[2]); bit++) {
-        vec4 other = corners_of(max(get_rivals(at[0], 32 * at[2] + bit), 0), other_area);
+    for (int bit = 0; bit < min(32, candidates_shape[1] - 32 * at[2]); bit++) {
+        vec4 other = corners_of(max(get_candidates(at[0], 32 * at[2] + bit), 0), other_area);
         vec2 sides = min(own.zw, other.zw) - max(own.xy, other.xy);
         float common_area = sides.x * sides.y, union_area = area + other_area - common_area;
         bool meet = all(greaterThan(vec4(sides, area, other_area), vec4(0.0))) && union_area > 0.0;

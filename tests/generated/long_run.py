@@ -12,7 +12,6 @@ from conftest import MODES
 import webgl_engine as we
 from generated.comparison import LEVELS, bad_feeds, report
 from generated.families import generate
-from webgl_engine.gl.device import gpu_of
 
 COUNTS = ("graphs", "nodes", "bad feeds", "faults", "crashes of the references")
 
@@ -20,7 +19,7 @@ COUNTS = ("graphs", "nodes", "bad feeds", "faults", "crashes of the references")
 def work(options, deadline, next_seed, counts, running):
     """`running` holds the seed, negated less one until its graph is ready for the engine."""
     devices = {mode: we.Device(**MODES[mode]) for mode in options.modes}
-    for gpu in map(gpu_of, devices.values()) if options.as_hardware else ():
+    for gpu in [device.context for device in devices.values() if options.as_hardware]:
         gpu.capabilities = dataclasses.replace(gpu.capabilities, is_software=False)
     while time.time() < deadline:
         with next_seed.get_lock():

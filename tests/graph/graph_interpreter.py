@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from webgl_engine.graph.host import link_node
+from webgl_engine.graph.evaluate.host import link_node
+from webgl_engine.graph.evaluate.reference import reference_function
 from webgl_engine.graph.ir import FUSED_DOMAIN
-from webgl_engine.graph.loading import load_model
-from webgl_engine.graph.optimize import optimize
-from webgl_engine.graph.reference import reference_function
+from webgl_engine.graph.load.model import load_model
+from webgl_engine.graph.passes.optimize import optimize
 
 ELEMENTWISE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Erf", "Tanh", "Exp", "Neg", "Abs", "Reciprocal"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from graph_interpreter import census, normal, operators, optimized, parse
 
-from webgl_engine.graph.fuse_elementwise import MAX_INPUTS, MAX_LINKS
+from webgl_engine.graph.passes.fuse_elementwise import MAX_INPUTS, MAX_LINKS
 
 BATCH_NORM = "BatchNormalization<epsilon = 0.01>(c, gain, shift, mean, variance)"
 

@@ -5,10 +5,10 @@ from graph_interpreter import normal, optimized, parse, run_onnxruntime
 from onnx import helper
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.graph.host import host_function
+from webgl_engine.graph.evaluate.host import host_function
+from webgl_engine.graph.evaluate.reference import reference_function
 from webgl_engine.graph.ir import Node
-from webgl_engine.graph.loading import load_model
-from webgl_engine.graph.reference import reference_function
+from webgl_engine.graph.load.model import load_model
 
 X = np.arange(12).reshape(3, 4)
 HUGE = [10**7, 10**7]

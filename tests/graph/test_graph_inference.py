@@ -6,7 +6,7 @@ from graph_interpreter import normal, parse
 
 import webgl_engine as we
 from webgl_engine.errors import ModelError, UnsupportedError
-from webgl_engine.graph.loading import load_model
+from webgl_engine.graph.load.model import load_model
 
 WEIGHTS = {
     "one": [1],

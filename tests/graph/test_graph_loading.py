@@ -9,7 +9,7 @@ from graph_interpreter import interpret, normal, operators, optimized, parse
 from onnx import TensorProto, helper
 
 from webgl_engine.errors import InvalidArgumentError, LimitError, ModelError
-from webgl_engine.graph.loading import load_model
+from webgl_engine.graph.load.model import load_model
 from webgl_engine.limits import MAX_GRAPH_DEPTH
 
 RELU = "g (float[2] x) => (float[2] y) { y = Relu(x) }"

@@ -5,8 +5,8 @@ from graph_interpreter import Shaders, census, check_claims, optimized
 from huggingface_hub import hf_hub_download
 from onnx.backend.test.loader import load_model_tests
 
-from webgl_engine.graph.loading import load_model
-from webgl_engine.graph.optimize import optimize
+from webgl_engine.graph.load.model import load_model
+from webgl_engine.graph.passes.optimize import optimize
 
 pytestmark = pytest.mark.slow
 

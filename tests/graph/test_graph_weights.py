@@ -8,8 +8,8 @@ import pytest
 from graph_interpreter import Shaders, normal, parse
 
 from webgl_engine.errors import ModelError
-from webgl_engine.graph.loading import load_model
-from webgl_engine.graph.optimize import optimize
+from webgl_engine.graph.load.model import load_model
+from webgl_engine.graph.passes.optimize import optimize
 
 WEIGHTS = normal(40, 50)
 

@@ -5,7 +5,7 @@ import pytest
 from support import check, node, normal
 
 from webgl_engine.kernels import attention_tilings
-from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.op_context import OpContext
 
 
 def exported_attention(guarded=False):
@@ -40,13 +40,13 @@ def feeds(queries, keys, head=13, value=5, key_heads=3, fill=-np.inf):
 @pytest.fixture
 def work_groups(monkeypatch):
     """Take the path of a real GPU on any compute device."""
-    plain_init = Context.__init__
+    plain_init = OpContext.__init__
 
     def init(self, *arguments, **keywords):
         plain_init(self, *arguments, **keywords)
         self.uses_work_groups = True
 
-    monkeypatch.setattr(Context, "__init__", init)
+    monkeypatch.setattr(OpContext, "__init__", init)
 
 
 @pytest.mark.parametrize("guarded", [False, True])

@@ -5,7 +5,7 @@ import pytest
 from support import node
 
 import webgl_engine as we
-from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.op_context import OpContext
 
 FORMS = {
     "passes": {"stage": "compute"},
@@ -16,14 +16,14 @@ FORMS = {
 
 
 def _open(form):
-    initialize = Context.__init__
+    initialize = OpContext.__init__
 
     def with_form(self, *arguments, **keywords):
         initialize(self, *arguments, **keywords)
         self.uses_work_groups = form == "work_groups"
 
     with pytest.MonkeyPatch.context() as patch, we.Device(**FORMS[form]) as opened:
-        patch.setattr(Context, "__init__", with_form)
+        patch.setattr(OpContext, "__init__", with_form)
         yield opened
 
 

@@ -58,8 +58,8 @@ def running_sum(*, inputs="state x", **attributes):
 @pytest.fixture
 def recordings(monkeypatch):
     """Gains an entry for every recording that is made."""
-    made, record = [], GraphRunner._record
-    monkeypatch.setattr(GraphRunner, "_record", lambda *args: made.append(1) or record(*args))
+    made, record = [], GraphRunner.record
+    monkeypatch.setattr(GraphRunner, "record", lambda *args: made.append(1) or record(*args))
     return made
 
 

@@ -5,7 +5,7 @@ import pytest
 from support import check, make_model, node, normal, run_reference
 
 import webgl_engine as we
-from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.movement import concat
 from webgl_engine.tensors.dtypes import TEXTURE_TYPES, element_type
 
@@ -57,7 +57,7 @@ def test_bit_patterns_survive_concat_and_transpose(device, dtype, width):
 def test_bit_patterns_of_small_types_survive_the_operator_itself(device, dtype):
     a, b = random_bits(dtype, 3, 13, 8), random_bits(dtype, 3, 5, 8)
     with we.InferenceHandler(device) as handler, handler.active():
-        joined = concat(Context(handler), we.Tensor(a), we.Tensor(b), axis=1)
+        joined = concat(OpContext(handler), we.Tensor(a), we.Tensor(b), axis=1)
         turned = handler.read(joined.transpose([2, 0, 1]))
     assert turned.dtype == dtype
     assert turned.tobytes() == np.concatenate([a, b], 1).transpose(2, 0, 1).tobytes()

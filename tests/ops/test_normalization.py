@@ -4,7 +4,7 @@ from reducing_forms import device, exactly, packed_image, work_group_device  # n
 from support import assert_same, check, make_model, node, normal, run_onnxruntime, run_reference
 
 import webgl_engine as we
-from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.normalization import group_normalization
 
 # ruff: noqa: F811
@@ -171,7 +171,7 @@ def test_old_group_norm_has_parameters_per_group(compute_device):
     (expected,) = run_onnxruntime(make_model(norm, {"x": x}, parameters, opset=18), {"x": x})
     with we.InferenceHandler(compute_device) as handler, handler.active():
         inputs = map(we.Tensor, (x, *parameters.values()))
-        y = group_normalization(Context(handler), *inputs, num_groups=2, opset=18)
+        y = group_normalization(OpContext(handler), *inputs, num_groups=2, opset=18)
         assert_same(handler.read(y), expected)
 
 

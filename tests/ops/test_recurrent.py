@@ -97,5 +97,5 @@ def test_a_length_past_the_input_is_an_error(compute_device):
     with we.InferenceSession(make_model(rnn, feed, weights), device=compute_device) as session:
         session.run(None, feed)
         feed["lengths"][1] = 5
-        with pytest.raises(we.EngineError, match="outside 0 to 4"):
+        with pytest.raises(we.EngineError, match=r"sequence length .* out of the range \[0, 4\]"):
             session.run(None, feed)

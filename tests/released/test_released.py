@@ -1,5 +1,6 @@
 """What a release promised still holds: its interface, and the files that users stored with it."""
 
+import dataclasses
 import json
 import pickle
 import subprocess
@@ -47,6 +48,8 @@ def test_a_pickle_without_a_format_number_opens_whole():
 def test_a_tuning_cache_of_format_1_is_followed(compute_device, monkeypatch):
     path = FOLDER / "tilings-abe9c0e.json"
     monkeypatch.setattr(tuning, "cache_path", lambda driver: path)
-    monkeypatch.setattr(tuning, "driver_identity", lambda _: json.loads(path.read_text())["driver"])
+    context, driver = compute_device.context, json.loads(path.read_text())["driver"]
+    then = dataclasses.replace(context.capabilities, driver=driver, is_software=True)
+    monkeypatch.setattr(context, "capabilities", then)
     monkeypatch.delattr(tuning.tilings, "rank")
     check(compute_device, node("MatMul", "a w"), {"a": normal(32, 64)}, {"w": normal(64, 32)})

@@ -13,9 +13,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from webgl_engine.api.node_arg import NodeArg
 from webgl_engine.cli import common, inputs
 from webgl_engine.cli.comparison import compare
-from webgl_engine.runtime.node_arg import NodeArg
 
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 

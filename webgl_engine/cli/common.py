@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from webgl_engine.api.device import Device
+from webgl_engine.api.session import InferenceSession
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.gl.device import Device
-from webgl_engine.gl.selection import DEVICE_VARIABLE, STAGE_VARIABLE
-from webgl_engine.graph.source import ModelSource
-from webgl_engine.runtime.session import InferenceSession
+from webgl_engine.gl.platform.selection import DEVICE_VARIABLE, STAGE_VARIABLE
+from webgl_engine.graph.load.source import ModelSource
 
 
 class Exit(enum.IntEnum):

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from tqdm import tqdm
 
+from webgl_engine.api.session import InferenceSession
 from webgl_engine.cli.common import open_session
 from webgl_engine.errors import InvalidArgumentError, UnsupportedError
-from webgl_engine.runtime.session import InferenceSession
 
 
 def compare(

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from webgl_engine.cli import common
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.gl.selection import DEVICE_VARIABLE, STAGE_VARIABLE
+from webgl_engine.gl.platform.selection import DEVICE_VARIABLE, STAGE_VARIABLE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

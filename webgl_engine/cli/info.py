@@ -9,10 +9,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from webgl_engine.api.device import Device
 from webgl_engine.cli import common
 from webgl_engine.errors import DeviceError
-from webgl_engine.gl import context, selection
-from webgl_engine.gl.device import Device, gpu_of
+from webgl_engine.gl.platform import native, selection
 
 _VARIABLES = (selection.DEVICE_VARIABLE, selection.STAGE_VARIABLE, selection.CUDA_VARIABLE)
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     # Its warning would only point to this command.
-    context.logger.setLevel(logging.ERROR)
+    native.logger.setLevel(logging.ERROR)
     data: dict[str, Any] = {
         "environment": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
         "devices": [],
@@ -32,11 +32,11 @@ def main(args: argparse.Namespace) -> int:
         "advice": None,
     }
     try:
-        data["devices"] = [_survey(adapter) for adapter in context.adapters()]
+        data["devices"] = [_survey(adapter) for adapter in native.adapters()]
         with common.open_device(args) as device:
             data["chosen"] = _describe(device)
         if device.is_software and _is_automatic(args):
-            data["advice"] = f"Only a software renderer is usable. {context.driver_advice()}"
+            data["advice"] = f"Only a software renderer is usable. {native.driver_advice()}"
     except DeviceError as error:
         data["advice"] = str(error)
     common.report(args, data, _lines(data))
@@ -49,7 +49,7 @@ def _is_automatic(args: argparse.Namespace) -> bool:
 
 def _survey(adapter: selection.Adapter) -> dict[str, Any]:
     try:
-        opened = context.open_device(adapter.number)
+        opened = native.open_device(adapter.number)
     except DeviceError as error:
         return {"index": adapter.number, "uuid": adapter.uuid, "error": str(error)}
     opened.release()
@@ -62,12 +62,11 @@ def _survey(adapter: selection.Adapter) -> dict[str, Any]:
 
 
 def _describe(device: Device) -> dict[str, Any]:
-    gpu = gpu_of(device)
     return {
-        "index": gpu.context.number,
+        "index": device.context.native.number,
         "renderer": device.renderer,
-        "version": gpu.context.moderngl.info["GL_VERSION"],
-        **dataclasses.asdict(gpu.capabilities),
+        "version": device.context.moderngl.info["GL_VERSION"],
+        **dataclasses.asdict(device.context.capabilities),
     }
 
 

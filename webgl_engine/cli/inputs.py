@@ -10,14 +10,14 @@ import numpy as np
 import onnx
 from PIL import UnidentifiedImageError
 
+from webgl_engine.api.node_arg import NodeArg
+from webgl_engine.api.session import InferenceSession
 from webgl_engine.cli import images
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.graph.weights import decode
-from webgl_engine.runtime.node_arg import NodeArg
-from webgl_engine.runtime.session import InferenceSession
+from webgl_engine.graph.load.weights import decode
 from webgl_engine.tensors.conversion import to_array
+from webgl_engine.tensors.desc import check_size
 from webgl_engine.tensors.dtypes import STRING, Array, kind_of
-from webgl_engine.textures.tensor import check_size
 
 # Long enough to be a sentence, and large enough for an image to survive five halvings.
 _DEFAULT_AXIS = 64

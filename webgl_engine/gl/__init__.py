@@ -1,1 +1,1 @@
-"""Contexts, programs, textures and command lists: the only code that calls OpenGL."""
+"""The only code that calls OpenGL."""

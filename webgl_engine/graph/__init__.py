@@ -1,1 +1,1 @@
-"""Loading, validating and rewriting ONNX graphs. No OpenGL here."""
+"""The graph as the engine holds it, and what works on it. No OpenGL here."""

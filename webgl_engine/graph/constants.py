@@ -10,12 +10,12 @@ from webgl_engine.graph.ir import Constant
 from webgl_engine.tensors.dtypes import Array, DType, Shape
 
 SMALL_ELEMENTS = 1024
-# A recipe recomputes its inputs recursively, so a longer one is cut short by keeping its result.
-_MAX_RECIPE_STEPS = 64
+# A derivation recomputes its inputs recursively, so a longer one stops and keeps its result.
+_MAX_DERIVATION_STEPS = 64
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _Derivation:
     function: Callable[..., Array]
     inputs: tuple[Constant | None, ...]
     dtype: DType
@@ -43,6 +43,8 @@ def derived(
 ) -> Constant:
     """The constant `function(*inputs)`, which is computed when it is loaded unless it is small."""
     loaders = [item.load for item in inputs if item is not None]
-    steps = 1 + sum(loader.steps for loader in loaders if isinstance(loader, _Recipe))
-    constant = Constant(dtype, shape, _Recipe(function, tuple(inputs), dtype, steps))
-    return held(constant.load()) if is_small(constant) or steps > _MAX_RECIPE_STEPS else constant
+    steps = 1 + sum(loader.steps for loader in loaders if isinstance(loader, _Derivation))
+    constant = Constant(dtype, shape, _Derivation(function, tuple(inputs), dtype, steps))
+    return (
+        held(constant.load()) if is_small(constant) or steps > _MAX_DERIVATION_STEPS else constant
+    )

@@ -2,29 +2,29 @@
 
 from math import prod
 
+from webgl_engine.codegen.layouts import Layout, quads
+from webgl_engine.codegen.program import Access
 from webgl_engine.kernels import attention_tilings
 from webgl_engine.kernels.attention_tilings import AttentionTiling
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, apply
 from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.softmax import softmax
-from webgl_engine.kernels.tuning import chooser_of
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import FLOATS, Shape
-from webgl_engine.textures.layouts import Layout, quads
-from webgl_engine.textures.program import Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 
 def attention(
-    ctx: Context,
-    q: Tensor,
-    k_transposed: Tensor,
-    v: Tensor,
-    mask: Tensor | None,
+    ctx: OpContext,
+    q: View,
+    k_transposed: View,
+    v: View,
+    mask: View | None,
     scale: float,
     zero_masked_rows: bool,
-) -> Tensor:
+) -> View:
     """softmax(q @ k_transposed * scale + mask) @ v, with numpy's broadcasting.
 
     A row whose softmax is NaN, as when all its keys are masked, gives 0 if `zero_masked_rows`.
@@ -59,14 +59,14 @@ def attention(
         entry="work_group",
         constants={"tiling": tiling, "zero_masked_rows": bool(zero_masked_rows)},
         uniforms={"scale": float(scale)},
-        work_groups=prod(batch) * -(-queries // tiling.queries),
-        iterations=-(-keys // tiling.keys) * (tiling.key_parts + tiling.value_parts + 3),
+        work_groups=prod(batch) * ceil_div(queries, tiling.queries),
+        iterations=ceil_div(keys, tiling.keys) * (tiling.key_parts + tiling.value_parts + 3),
         flops=2 * prod(batch) * queries * keys * (q.shape[-1] + width),
     )
     return result.transpose([*range(rank - 3), rank - 2, rank - 3, rank - 1])
 
 
-def _shared(ctx: Context, tensor: Tensor, batch: list[int], groups: tuple[int, ...]) -> Input:
+def _shared(ctx: OpContext, tensor: View, batch: list[int], groups: tuple[int, ...]) -> Input:
     """Keys or values, which several heads may share."""
     if list(tensor.shape[:-2]) == batch:
         return ctx.quad_input(tensor, groups)
@@ -74,7 +74,7 @@ def _shared(ctx: Context, tensor: Tensor, batch: list[int], groups: tuple[int, .
 
 
 def _fused_tiling(
-    ctx: Context, q: Tensor, k_transposed: Tensor, v: Tensor, mask: Tensor | None
+    ctx: OpContext, q: View, k_transposed: View, v: View, mask: View | None
 ) -> AttentionTiling | None:
     """None unless the work is of the fused kernel's kind, and some tiles fit in shared memory."""
     operands = (q, k_transposed, v)
@@ -87,10 +87,9 @@ def _fused_tiling(
     others = [(*x.shape[:-2], 1, 1) for x in operands] + ([mask.shape] if mask else [])
     if k_transposed.shape[-2:] != (head, keys) or broadcast_shapes(scores, *others) != scores:
         return None
-    chooser = chooser_of(ctx)
-    room = ctx.capabilities.shared_memory_bytes
+    room, processors = ctx.capabilities.shared_memory_bytes, ctx.capabilities.processors
     ranking = sorted(
-        (attention_tilings.cost(tiling, prod(batch), queries, keys, chooser.processors), tiling)
+        (attention_tilings.cost(tiling, prod(batch), queries, keys, processors), tiling)
         for tiling in attention_tilings.candidates(quads(head), quads(width), room)
     )
-    return chooser.pick(ranking, AttentionTiling) if ranking else None
+    return ctx.tilings.pick(ranking, AttentionTiling) if ranking else None

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 from webgl_engine.kernels.tilings import LAUNCH_CYCLES
+from webgl_engine.tensors.sizes import ceil_div
 
 
 class AttentionTiling(NamedTuple):
@@ -34,11 +35,11 @@ class AttentionTiling(NamedTuple):
 
     @property
     def key_parts(self) -> int:
-        return -(-self.head_quads // self.step)
+        return ceil_div(self.head_quads, self.step)
 
     @property
     def head_step(self) -> int:
-        return -(-self.head_quads // self.key_parts)
+        return ceil_div(self.head_quads, self.key_parts)
 
     @property
     def value_across(self) -> int:
@@ -47,7 +48,7 @@ class AttentionTiling(NamedTuple):
 
     @property
     def value_columns(self) -> int:
-        return -(-self.value_quads // self.value_across)
+        return ceil_div(self.value_quads, self.value_across)
 
     @property
     def slices(self) -> int:
@@ -55,7 +56,7 @@ class AttentionTiling(NamedTuple):
 
     @property
     def value_parts(self) -> int:
-        return min(_power_of_two(-(-self.value_quads // self.step)), self.value_across)
+        return min(_power_of_two(ceil_div(self.value_quads, self.step)), self.value_across)
 
     @property
     def key_shares(self) -> range:
@@ -103,8 +104,8 @@ def candidates(head_quads: int, value_quads: int, shared_bytes: int) -> list[Att
 
 def cost(tiling: AttentionTiling, matrices: int, queries: int, keys: int, processors: int) -> float:
     """Estimated clock cycles, with weights fitted on an H200."""
-    groups_each = -(-matrices * -(-queries // tiling.queries) // processors)
-    padded_keys = -(-keys // tiling.keys) * tiling.keys
+    groups_each = ceil_div(matrices * ceil_div(queries, tiling.queries), processors)
+    padded_keys = ceil_div(keys, tiling.keys) * tiling.keys
     per_quad = padded_keys * tiling.down * (0.054 * tiling.rows + 0.032) + 0.65 * keys
     quads = tiling.head_quads + tiling.value_quads
     return LAUNCH_CYCLES + groups_each * quads * per_quad + 1250 * tiling.rows

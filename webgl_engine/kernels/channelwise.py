@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any
 
+from webgl_engine.codegen.layouts import Layout
+from webgl_engine.codegen.program import Access, Uniform
 from webgl_engine.errors import UnsupportedError
 from webgl_engine.graph.ir import Chain, Link
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast, evaluate
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -17,15 +19,13 @@ from webgl_engine.tensors.dtypes import (
     integer_info,
     kind_of,
 )
-from webgl_engine.textures.layouts import Layout
-from webgl_engine.textures.program import Access, Uniform
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 def compute_channelwise(
-    ctx: Context,
+    ctx: OpContext,
     shader: str,
-    x: Tensor,
+    x: View,
     shape: Shape,
     *,
     axis: int = 1,
@@ -37,7 +37,7 @@ def compute_channelwise(
     uniforms: Mapping[str, Uniform] | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
     **costs: Any,
-) -> Tensor:
+) -> View:
     """Run a shader built on shaders/sampling/channelwise.glsl.
 
     The channels are the last axis (or group of axes) of `x`, and `axis` of the result.
@@ -59,7 +59,7 @@ def compute_channelwise(
     return epilogue.apply(ctx, result)
 
 
-def interpolate_as_reals(ctx: Context, x: Tensor, blend: Callable[[Tensor], Tensor]) -> Tensor:
+def interpolate_as_reals(ctx: OpContext, x: View, blend: Callable[[View], View]) -> View:
     """`blend(x)`. Integers go through a float type that holds them, then round and saturate."""
     if kind_of(x.dtype) == "bool":
         raise UnsupportedError("booleans cannot be interpolated")

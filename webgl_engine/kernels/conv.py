@@ -2,29 +2,30 @@
 
 from math import prod
 
+from webgl_engine.codegen.layouts import Layout, quads
+from webgl_engine.codegen.program import BY_AXES, Access, Uniform
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels import winograd
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.matmul import multiply_rows
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.product import SUM_TYPES, add_halves, max_depth, multiply, summing_type
 from webgl_engine.kernels.tilings import Problem
 from webgl_engine.kernels.window import Window
 from webgl_engine.tensors.dtypes import DType, Shape, kind_of
-from webgl_engine.textures.layouts import Layout, quads
-from webgl_engine.textures.program import BY_AXES, Access, Uniform
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 
 def convolve(
-    ctx: Context,
-    x: Tensor,
-    w: Tensor,
+    ctx: OpContext,
+    x: View,
+    w: View,
     window: Window,
     groups: int = 1,
     epilogue: Epilogue = NO_EPILOGUE,
     dtype: DType | None = None,
-) -> Tensor:
+) -> View:
     """`x` is [N, C, spatial...] and `w` is [M, C / groups, kernel...]."""
     outputs, channels, taps = w.shape[0], w.shape[1], prod(window.kernel)
     if groups < 1 or x.rank != w.rank or x.shape[1] != channels * groups or outputs % groups:
@@ -91,19 +92,19 @@ def _geometry(window: Window) -> dict[str, Uniform]:
 
 def _picks_pixels(window: Window, sizes: Shape) -> bool:
     """Whether a window of one tap visits every stride-th pixel, and no padding."""
-    picked = tuple(-(-size // step) for size, step in zip(sizes, window.strides, strict=True))
+    picked = tuple(ceil_div(size, step) for size, step in zip(sizes, window.strides, strict=True))
     return picked == window.output and not any(window.pads_before)
 
 
 def _pointwise(
-    ctx: Context,
-    x: Tensor,
-    w: Tensor,
+    ctx: OpContext,
+    x: View,
+    w: View,
     window: Window,
     dtype: DType,
     shape: Shape,
     epilogue: Epilogue,
-) -> Tensor:
+) -> View:
     """With one tap, the pixels (every stride-th of them) are the rows of a plain product."""
     pixels = x.desc
     for axis, stride in enumerate(window.strides, 2):
@@ -114,14 +115,14 @@ def _pointwise(
 
 
 def _depthwise(
-    ctx: Context,
-    x: Tensor,
-    w: Tensor,
+    ctx: OpContext,
+    x: View,
+    w: View,
     window: Window,
     dtype: DType,
     shape: Shape,
     epilogue: Epilogue,
-) -> Tensor:
+) -> View:
     fused, taps = epilogue.fuse(ctx, dtype, shape, 1), prod(window.kernel)
     result = ctx.compute(
         "product/depthwise",
@@ -148,8 +149,8 @@ def _depthwise(
 
 
 def _general(
-    ctx: Context, x: Tensor, w: Tensor, window: Window, groups: int, dtype: DType, shape: Shape
-) -> Tensor:
+    ctx: OpContext, x: View, w: View, window: Window, groups: int, dtype: DType, shape: Shape
+) -> View:
     taps = prod(window.kernel)
     return ctx.compute(
         "product/general_conv",
@@ -166,14 +167,14 @@ def _general(
 
 
 def _in_halves(
-    ctx: Context,
-    x: Tensor,
-    w: Tensor,
+    ctx: OpContext,
+    x: View,
+    w: View,
     window: Window,
     groups: int,
     epilogue: Epilogue,
     dtype: DType,
-) -> Tensor:
+) -> View:
     """A sum too long for one pass is two convolutions, each with half of the weights."""
     axis = max(range(1, w.rank), key=lambda axis: w.shape[axis])
     extent, halves = w.shape[axis], []

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from webgl_engine.codegen.layouts import UNPACKED, Layout
+from webgl_engine.codegen.program import Access
 from webgl_engine.graph.ir import Chain, Link
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.expressions import Expression, compile_chain
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import DType, Shape, element_type
-from webgl_engine.textures.layouts import UNPACKED, Layout
-from webgl_engine.textures.program import Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 # llvmpipe compiles this many words in about two seconds, and ten times as many in two minutes.
 _MAX_SOFTWARE_WORDS = 25_000
 _WORDS_PER_LOOP = 1000
 
 
-def apply(ctx: Context, op_type: str, *operands: Tensor | None, **attributes: Any) -> Tensor:
+def apply(ctx: OpContext, op_type: str, *operands: View | None, **attributes: Any) -> View:
     """One elementwise operator, with broadcasting."""
     given = [operand for operand in operands if operand is not None]
     numbers = iter(range(len(given)))
@@ -26,13 +26,13 @@ def apply(ctx: Context, op_type: str, *operands: Tensor | None, **attributes: An
     return evaluate(ctx, Chain(len(given), (link,)), given)
 
 
-def cast(ctx: Context, tensor: Tensor, dtype: DType) -> Tensor:
+def cast(ctx: OpContext, tensor: View, dtype: DType) -> View:
     if tensor.dtype == dtype:
         return tensor
     return apply(ctx, "Cast", tensor, to=element_type(dtype).number)
 
 
-def evaluate(ctx: Context, chain: Chain, operands: Sequence[Tensor]) -> Tensor:
+def evaluate(ctx: OpContext, chain: Chain, operands: Sequence[View]) -> View:
     """A chain on broadcast operands. The result keeps the packing of the full-size ones."""
     expression = compile_chain(chain, tuple(operand.dtype for operand in operands))
     if len(chain.links) > 1 and _is_slow_to_compile(ctx, expression, 4):
@@ -66,7 +66,7 @@ def evaluate(ctx: Context, chain: Chain, operands: Sequence[Tensor]) -> Tensor:
     )
 
 
-def _link_by_link(ctx: Context, chain: Chain, operands: Sequence[Tensor]) -> Tensor:
+def _link_by_link(ctx: OpContext, chain: Chain, operands: Sequence[View]) -> View:
     values = list(operands)
     for link in chain.links:
         arguments = [None if index is None else values[index] for index in link.operands]
@@ -74,11 +74,11 @@ def _link_by_link(ctx: Context, chain: Chain, operands: Sequence[Tensor]) -> Ten
     return values[-1]
 
 
-def _fits_quads(expression: Expression, operands: Sequence[Tensor]) -> bool:
+def _fits_quads(expression: Expression, operands: Sequence[View]) -> bool:
     return expression.dtype.itemsize <= 4 and all(x.dtype.itemsize <= 4 for x in operands)
 
 
-def _is_slow_to_compile(ctx: Context, expression: Expression, copies: int) -> bool:
+def _is_slow_to_compile(ctx: OpContext, expression: Expression, copies: int) -> bool:
     words = copies * (expression.bulk.words + _WORDS_PER_LOOP * expression.bulk.loops)
     return ctx.capabilities.is_software and words > _MAX_SOFTWARE_WORDS
 
@@ -95,9 +95,9 @@ class Epilogue(NamedTuple):
     """Elementwise work on a kernel's result, which is the chain's input 0."""
 
     chain: Chain = Chain(1, ())
-    operands: tuple[Tensor, ...] = ()
+    operands: tuple[View, ...] = ()
 
-    def after(self, op_type: str, operand: Tensor) -> "Epilogue":
+    def after(self, op_type: str, operand: View) -> "Epilogue":
         """This epilogue, with `op_type(result, operand)` done first."""
         arity = self.chain.arity
 
@@ -112,11 +112,11 @@ class Epilogue(NamedTuple):
         chain = Chain(arity + 1, (Link(op_type, (0, arity)), *links))
         return Epilogue(chain, (*self.operands, operand))
 
-    def apply(self, ctx: Context, result: Tensor) -> Tensor:
+    def apply(self, ctx: OpContext, result: View) -> View:
         """Run it as a dispatch of its own."""
         return evaluate(ctx, self.chain, [result, *self.operands]) if self.chain.links else result
 
-    def fuse(self, ctx: Context, dtype: DType, shape: Shape, axis: int, copies: int = 4) -> Fused:
+    def fuse(self, ctx: OpContext, dtype: DType, shape: Shape, axis: int, copies: int = 4) -> Fused:
         """For a kernel that writes `shape` packed along `axis`: all of it, or if need be none.
 
         The kernel's code repeats the epilogue for each of up to `copies` values.

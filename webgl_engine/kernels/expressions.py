@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from webgl_engine.codegen.linker import Bulk, inlined
+from webgl_engine.codegen.program import Glsl
+from webgl_engine.codegen.render import glsl_type
 from webgl_engine.errors import InvalidArgumentError, UnsupportedError
 from webgl_engine.graph.ir import Chain, Link
 from webgl_engine.kernels.formulas import FORMULAS
@@ -18,9 +21,6 @@ from webgl_engine.tensors.dtypes import (
     integer_info,
     kind_of,
 )
-from webgl_engine.textures.codegen import glsl_type
-from webgl_engine.textures.linker import Bulk, inlined
-from webgl_engine.textures.program import Glsl
 
 CAST_DEFAULTS = {"to": None, "saturate": 1, "round_mode": "up"}
 

@@ -4,9 +4,11 @@ import functools
 from math import inf
 from typing import Literal, NamedTuple
 
+from webgl_engine.codegen.program import Glsl
+from webgl_engine.codegen.render import glsl_type
 from webgl_engine.errors import UnsupportedError
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.expressions import converter
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.tensors.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -18,9 +20,7 @@ from webgl_engine.tensors.dtypes import (
     element_type,
     kind_of,
 )
-from webgl_engine.textures.codegen import glsl_type
-from webgl_engine.textures.program import Glsl
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 class Fold(NamedTuple):
@@ -63,7 +63,7 @@ def norm(p: float) -> Fold:
     return FOLDS["l1" if p == 1 else "l2" if p == 2 else "lp"]
 
 
-def working_type(ctx: Context, fold: Fold, dtype: DType) -> DType:
+def working_type(ctx: OpContext, fold: Fold, dtype: DType) -> DType:
     """The type of a fold's terms and totals: never narrower than 32 bits."""
     kind, wide = kind_of(dtype), dtype.itemsize == 8
     if kind == "float":
@@ -77,7 +77,7 @@ def working_type(ctx: Context, fold: Fold, dtype: DType) -> DType:
     return INT32 if kind == "int" else UINT32
 
 
-def neutral(ctx: Context, fold: Fold, dtype: DType, working: DType) -> Tensor:
+def neutral(ctx: OpContext, fold: Fold, dtype: DType, working: DType) -> View:
     """The total of no values of `dtype`, as a uniform."""
     element = element_type(dtype)
     if kind_of(working) == "float":

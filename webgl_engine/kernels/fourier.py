@@ -4,10 +4,10 @@ from math import prod
 
 import numpy as np
 
-from webgl_engine.kernels.context import Context, Input
+from webgl_engine.codegen.program import BY_AXES, Access
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, Array, DType
-from webgl_engine.textures.program import BY_AXES, Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 # Small factors share a pass up to this radix.
 _RADIX = 16
@@ -16,14 +16,14 @@ _MAX_PRIME = 127
 
 
 def fourier(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     points: int,
     *,
     inverse: bool = False,
     one_sided: bool = False,
-    window: Tensor | None = None,
-) -> Tensor:
+    window: View | None = None,
+) -> View:
     """Transform x, cut or padded to `points`. A `window` is [point, 1].
 
     A `one_sided` spectrum is the first half of a real signal's.
@@ -52,16 +52,16 @@ def fourier(
 
 
 def _passes(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     points: int,
     inverse: bool,
     kept: tuple[int, ...],
     dtype: DType,
-    weights: Tensor | None,
+    weights: View | None,
     one_sided: bool = False,
     radices: list[int] | None = None,
-) -> Tensor:
+) -> View:
     """The `kept` (points, parts) of the transform of x * `weights`. Radix 1 only weighs."""
     radices, real, span = radices or _radices(points), _real(dtype), 1
     turns = np.arange(points if radices != [1] else 1) / points
@@ -109,7 +109,7 @@ def _real(dtype: DType) -> DType:
     return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
-def _table(ctx: Context, values: Array, real: DType) -> Tensor:
+def _table(ctx: OpContext, values: Array, real: DType) -> View:
     """Complex numbers that follow from the length alone. A GPU's sine is too coarse for them."""
     parts = np.stack([values.real, values.imag], axis=-1)
     # Quarter turns are exact, so that the spectrum of a real signal has its zeros.

@@ -2,21 +2,21 @@
 
 from math import prod
 
+from webgl_engine.codegen.layouts import quads
+from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.product import add_halves, max_depth, multiply, summing_type
 from webgl_engine.kernels.tilings import Problem
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import DType, Shape
-from webgl_engine.textures.layouts import quads
-from webgl_engine.textures.program import Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 def matmul(
-    ctx: Context, a: Tensor, b: Tensor, epilogue: Epilogue = NO_EPILOGUE, dtype: DType | None = None
-) -> Tensor:
+    ctx: OpContext, a: View, b: View, epilogue: Epilogue = NO_EPILOGUE, dtype: DType | None = None
+) -> View:
     """`dtype` is the result's, if it is not the operands': int32 for narrow integers."""
     if not a.rank or not b.rank or a.shape[-1] != b.shape[max(b.rank - 2, 0)]:
         raise InvalidArgumentError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
@@ -49,8 +49,8 @@ def matmul(
 
 
 def multiply_rows(
-    ctx: Context, a: Tensor, b: Tensor, dtype: DType, shape: Shape, axis: int, epilogue: Epilogue
-) -> Tensor:
+    ctx: OpContext, a: View, b: View, dtype: DType, shape: Shape, axis: int, epilogue: Epilogue
+) -> View:
     """Every row of `a` times the matrix `b`. The columns become `axis` of the result."""
     inputs = {
         "a": ctx.quad_input(a, (0, a.rank - 1, 1)),
@@ -62,14 +62,14 @@ def multiply_rows(
     )
 
 
-def _batched(ctx: Context, matrices: Tensor, batch: Shape, *, masked: bool) -> Input:
+def _batched(ctx: OpContext, matrices: View, batch: Shape, *, masked: bool) -> Input:
     if prod(matrices.shape[:-2]) == prod(batch):
         return ctx.quad_input(matrices, (matrices.rank - 2, 1, 1), masked=masked)
     # Packing a broadcast view would write out every repeat.
     return ctx.broadcast(matrices, batch, 2), Access(None, (len(batch), 1, 1), True, masked)
 
 
-def _with_vector(ctx: Context, a: Tensor, b: Tensor, dtype: DType) -> Tensor:
+def _with_vector(ctx: OpContext, a: View, b: View, dtype: DType) -> View:
     """A vector is a matrix of one row or column, whose added axis the result lacks."""
     left = a if a.rank > 1 else ctx.reshape(a, (1, *a.shape))
     right = b if b.rank > 1 else ctx.reshape(b, (*b.shape, 1))
@@ -78,7 +78,7 @@ def _with_vector(ctx: Context, a: Tensor, b: Tensor, dtype: DType) -> Tensor:
     return ctx.reshape(result, [*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)])
 
 
-def _wide(ctx: Context, a: Tensor, b: Tensor, dtype: DType, shape: Shape) -> Tensor:
+def _wide(ctx: OpContext, a: View, b: View, dtype: DType, shape: Shape) -> View:
     access = Access(groups=(len(shape) - 2, 1, 1))
     inputs = {name: (ctx.broadcast(x, shape[:-2], 2), access) for name, x in (("a", a), ("b", b))}
     return ctx.compute("product/wide_matmul", inputs, dtype, shape, iterations=a.shape[-1])

@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from webgl_engine.codegen.layouts import Layout, quads
+from webgl_engine.codegen.program import Access, Glsl
 from webgl_engine.graph.ir import Chain, Link
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, evaluate
 from webgl_engine.kernels.expressions import Expression, compile_chain
 from webgl_engine.kernels.folds import FOLDS, Fold, fold_code, working_type
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.reduction import Tiling, fold_axes
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, DType, element_type
-from webgl_engine.textures.layouts import Layout, quads
-from webgl_engine.textures.program import Access, Glsl
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 
 class Method(NamedTuple):
@@ -33,12 +34,12 @@ class Method(NamedTuple):
 class Affine(NamedTuple):
     """What follows the normalisation: a scale, a bias and any fused operators, all broadcast."""
 
-    scale: Tensor | None = None
-    bias: Tensor | None = None
+    scale: View | None = None
+    bias: View | None = None
     epilogue: Epilogue = NO_EPILOGUE
 
     @property
-    def operands(self) -> list[Tensor]:
+    def operands(self) -> list[View]:
         return [x for x in (self.scale, self.bias, *self.epilogue.operands) if x is not None]
 
 
@@ -61,14 +62,14 @@ _ROW_TILINGS = (
 
 
 def normalize(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     method: Method,
     axes: Sequence[int],
     parameter: float = 0.0,
     affine: Affine = _PLAIN,
     dtype: DType | None = None,
-) -> Tensor:
+) -> View:
     """Normalise over `axes`, which are sorted and count from the front, to x's type or `dtype`."""
     if list(axes) == [ctx.packed_axis(x)] and axes[0] < x.rank - 1 and not affine.operands:
         # In the texture, an image's channels are rows.
@@ -87,8 +88,8 @@ def normalize(
 
 
 def statistics(
-    ctx: Context, x: Tensor, method: Method, axes: Sequence[int], parameter: float = 0.0
-) -> tuple[Tensor, Tensor]:
+    ctx: OpContext, x: View, method: Method, axes: Sequence[int], parameter: float = 0.0
+) -> tuple[View, View]:
     """Each line's centre and factor, in float32 or float64."""
     working = working_type(ctx, method.factor, x.dtype)
     centres = fold_axes(ctx, x, method.centre, axes, working) if method.centre else None
@@ -97,20 +98,20 @@ def statistics(
 
 
 def rescale(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     method: Method,
-    centres: Tensor,
-    factors: Tensor,
+    centres: View,
+    factors: View,
     affine: Affine = _PLAIN,
     dtype: DType | None = None,
-) -> Tensor:
+) -> View:
     """The elementwise step, with statistics that broadcast to x."""
     chain = _chain(method, x.dtype, affine, dtype)
     return evaluate(ctx, chain, [x, centres, factors, *affine.operands])
 
 
-def _row_tiling(ctx: Context, x: Tensor, axes: Sequence[int], affine: Affine) -> Tiling | None:
+def _row_tiling(ctx: OpContext, x: View, axes: Sequence[int], affine: Affine) -> Tiling | None:
     """The smallest team that holds a line, if the lines are rows and one dispatch can do it all."""
     if not (ctx.uses_work_groups and x.size and axes and axes[0] == x.rank - len(axes)):
         return None
@@ -127,14 +128,14 @@ def _row_tiling(ctx: Context, x: Tensor, axes: Sequence[int], affine: Affine) ->
 
 
 def _normalize_rows(
-    ctx: Context,
-    operands: Sequence[Tensor],
+    ctx: OpContext,
+    operands: Sequence[View],
     first_axis: int,
     method: Method,
     parameter: float,
     expression: Expression,
     tiling: Tiling,
-) -> Tensor:
+) -> View:
     shape = operands[0].shape
     rows, length = prod(shape[:first_axis]), prod(shape[first_axis:])
     access = Access(None, (first_axis, len(shape) - first_axis), quads=True, masked=False)
@@ -150,7 +151,7 @@ def _normalize_rows(
         (rows, length),
         layout=Layout.packed(1),
         entry="work_group",
-        work_groups=-(-rows // tiling.teams),
+        work_groups=ceil_div(rows, tiling.teams),
         constants=tiling._asdict() | {"expression": expression, "folds": codes},
         uniforms=neutrals | {"parameter": float(parameter)},
     )

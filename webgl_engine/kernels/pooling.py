@@ -3,15 +3,16 @@
 from math import prod
 from typing import Any
 
-from webgl_engine.kernels.context import Context
+from webgl_engine.codegen.layouts import UNPACKED, Layout
+from webgl_engine.codegen.program import BY_AXES, Access
 from webgl_engine.kernels.expressions import converter
 from webgl_engine.kernels.folds import Fold, fold_code, neutral, working_type
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.reduction import fold_axes
 from webgl_engine.kernels.window import Window
 from webgl_engine.tensors.dtypes import INT64, DType
-from webgl_engine.textures.layouts import UNPACKED, Layout
-from webgl_engine.textures.program import BY_AXES, Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 # The most fetches that a thread has under way at once.
 _MAX_BATCH = 16
@@ -20,14 +21,14 @@ _MAX_JOINT_TAPS = 64
 
 
 def pool(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     fold: Fold,
     window: Window,
     *,
     parameter: float = 0.0,
     count_padding: bool = False,
-) -> Tensor:
+) -> View:
     """Folding the results of `fold` again must be right, as it is for maxima, means and norms."""
     taps, sizes = prod(window.kernel), x.shape[2:]
     padded = any(window.pads_before) or any(window.pads_after)
@@ -42,7 +43,7 @@ def pool(
     return _slide(ctx, x, fold, window, dtype, parameter, count_padding)
 
 
-def maximum_indices(ctx: Context, x: Tensor, window: Window, column_major: bool) -> Tensor:
+def maximum_indices(ctx: OpContext, x: View, window: Window, column_major: bool) -> View:
     """The flat index in x of each window's first maximum."""
     return ctx.compute(
         "reduction/pool_indices",
@@ -57,21 +58,21 @@ def maximum_indices(ctx: Context, x: Tensor, window: Window, column_major: bool)
 
 
 def _slide(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     fold: Fold,
     window: Window,
     dtype: DType,
     parameter: float,
     count_padding: bool,
-) -> Tensor:
+) -> View:
     (images, channels, *sizes), taps = x.shape, prod(window.kernel)
     working, by_quads = working_type(ctx, fold, x.dtype), dtype.itemsize <= 4
-    batches = -(-taps // _MAX_BATCH)
+    batches = ceil_div(taps, _MAX_BATCH)
     constants = {
         "fold": fold_code(fold, working),
         "to_output": converter(dtype),
-        "batch": -(-taps // batches),
+        "batch": ceil_div(taps, batches),
     }
     bounds = zip(window.pads_before, sizes, window.pads_after, strict=True)
     starts, ends = zip(

@@ -1,16 +1,16 @@
 """The tiled matrix product behind MatMul and Conv."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
-from webgl_engine.kernels.context import Context, Input
+from webgl_engine.codegen.layouts import Layout, quads
+from webgl_engine.codegen.program import Access, Glsl, Uniform
 from webgl_engine.kernels.elementwise import Epilogue, apply, cast
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.tilings import BLOCKS, SOFTWARE_TILINGS, Problem, Tiling
-from webgl_engine.kernels.tuning import chooser_of
 from webgl_engine.tensors.dtypes import FLOAT32, FLOATS, INT32, UINT32, DType, Shape, kind_of
-from webgl_engine.textures.layouts import Layout, quads
-from webgl_engine.textures.program import Access, Glsl, Uniform
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 SUM_TYPES = {"float": Glsl("vec4"), "int": Glsl("ivec4"), "uint": Glsl("uvec4")}
 _WIDE = {"float": FLOAT32, "int": INT32, "uint": UINT32}
@@ -21,7 +21,7 @@ _MAX_DEPTH = 1 << 21
 _SOFTWARE_TILE_SUMS = max(4 * tiling.rows * tiling.quads for tiling in SOFTWARE_TILINGS)
 
 
-def max_depth(ctx: Context) -> int:
+def max_depth(ctx: OpContext) -> int:
     """How many quads one pass can sum."""
     return min(ctx.invocation_budget, _MAX_DEPTH)
 
@@ -31,13 +31,13 @@ def summing_type(dtype: DType) -> DType:
     return FLOAT32 if dtype in FLOATS else dtype
 
 
-def add_halves(ctx: Context, halves: list[Tensor], dtype: DType, epilogue: Epilogue) -> Tensor:
+def add_halves(ctx: OpContext, halves: list[View], dtype: DType, epilogue: Epilogue) -> View:
     """Finish a sum that was too long for one pass."""
     return epilogue.apply(ctx, cast(ctx, apply(ctx, "Add", *halves), dtype))
 
 
 def multiply(
-    ctx: Context,
+    ctx: OpContext,
     shader: str,
     inputs: Mapping[str, Input],
     problem: Problem,
@@ -49,7 +49,7 @@ def multiply(
     grouped: bool = False,
     constants: Mapping[str, Any] | None = None,
     uniforms: Mapping[str, Uniform] | None = None,
-) -> Tensor:
+) -> View:
     """Run a shader of shaders/product/, which defines the operands, under the best tiling.
 
     The output is packed along `axis`. Its batches follow each other down the rows, or if
@@ -58,9 +58,11 @@ def multiply(
     copies = _SOFTWARE_TILE_SUMS if ctx.capabilities.stage == "compute" else 4
     fused = epilogue.fuse(ctx, dtype, shape, axis, copies)
     result_type, sums = fused.expression.dtype, SUM_TYPES[kind_of(dtype)]
+    layout = Layout.packed(axis, half=ctx.halves(result_type))
+    compute = functools.partial(ctx.compute, dtype=result_type, shape=shape, layout=layout)
     flops = 32 * problem.batches * problem.rows * problem.quads * problem.depth
 
-    def launch(tiling: Tiling) -> Tensor:
+    def launch(tiling: Tiling) -> View:
         across, down = tiling.tiles(problem)
         sizes = {
             "rows": problem.rows,
@@ -72,30 +74,40 @@ def multiply(
             "tiles_across": across,
             "tiles_down": down,
         }
-        form = {"tiling": tiling, "V": sums, "whole_steps": tiling.divides(problem.depth)}
-        summing: dict[str, Any] = {
-            "constants": {**(constants or {}), **form},
-            "uniforms": {**(uniforms or {}), **sizes},
-            "iterations": problem.depth,
-            "flops": flops,
+        summing = {
+            **(constants or {}),
+            "tiling": tiling,
+            "V": sums,
+            "whole_steps": tiling.divides(problem.depth),
         }
-        name, operands, options = shader, inputs, summing
-        if tiling == BLOCKS:
-            blocks_shape = (problem.batches * down, 4 * problem.quads)
-            blocks = ctx.compute_block(
-                shader, inputs, _WIDE[kind_of(dtype)], blocks_shape, **summing
+        if tiling != BLOCKS:
+            return compute(
+                shader,
+                {**inputs, **fused.inputs},
+                entry="work_group" if tiling.threads > 1 else "quad",
+                work_groups=problem.batches * across * down if tiling.threads > 1 else 0,
+                constants={**summing, "epilogue": fused.expression},
+                uniforms={**(uniforms or {}), **sizes},
+                iterations=problem.depth,
+                flops=flops,
             )
-            operands = {f"sums{row}": (block, _BY_QUADS) for row, block in enumerate(blocks)}
-            name, options = "product/join_blocks", {"constants": {"V": sums}, "uniforms": sizes}
-        return ctx.compute(
-            name,
+        blocks = ctx.compute_block(
+            shader,
+            inputs,
+            _WIDE[kind_of(dtype)],
+            (problem.batches * down, 4 * problem.quads),
+            constants=summing,
+            uniforms={**(uniforms or {}), **sizes},
+            iterations=problem.depth,
+            flops=flops,
+        )
+        operands = {f"sums{row}": (block, _BY_QUADS) for row, block in enumerate(blocks)}
+        return compute(
+            "product/join_blocks",
             {**operands, **fused.inputs},
-            result_type,
-            shape,
-            layout=Layout.packed(axis, half=ctx.halves(result_type)),
-            entry="work_group" if tiling.threads > 1 else "quad",
-            work_groups=problem.batches * across * down if tiling.threads > 1 else 0,
-            **options | {"constants": options["constants"] | {"epilogue": fused.expression}},
+            entry="quad",
+            constants={"V": sums, "epilogue": fused.expression},
+            uniforms=sizes,
         )
 
-    return fused.rest.apply(ctx, launch(chooser_of(ctx).choose(problem, launch)))
+    return fused.rest.apply(ctx, launch(ctx.tilings.choose(problem, launch)))

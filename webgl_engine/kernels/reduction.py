@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from webgl_engine.kernels.context import Context, Input
+from webgl_engine.codegen.layouts import Layout, quads
+from webgl_engine.codegen.program import Access
 from webgl_engine.kernels.expressions import converter
 from webgl_engine.kernels.folds import FOLDS, Fold, fold_code, neutral, working_type
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.desc import normalize_axis
 from webgl_engine.tensors.dtypes import DType, Shape
-from webgl_engine.textures.layouts import Layout, quads
-from webgl_engine.textures.program import Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 
 class Tiling(NamedTuple):
@@ -36,7 +37,7 @@ _FINITE_PEAK = FOLDS["max"]._replace(finish="is_finite(total) ? total : {to}(0)"
 _LOG_SUM_EXP = Fold(term="exp_of(value - centre)", finish="centre + log_of(total)", integers="real")
 
 
-def reduce(ctx: Context, x: Tensor, kind: str, axes: Sequence[int], keepdims: bool) -> Tensor:
+def reduce(ctx: OpContext, x: View, kind: str, axes: Sequence[int], keepdims: bool) -> View:
     """`kind` is "log_sum_exp" or a key of FOLDS. With no axes, each value is folded by itself."""
     axes = sorted({normalize_axis(axis, x.rank) for axis in axes})
     if kind == "log_sum_exp":
@@ -48,15 +49,15 @@ def reduce(ctx: Context, x: Tensor, kind: str, axes: Sequence[int], keepdims: bo
 
 
 def fold_axes(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     fold: Fold,
     axes: Sequence[int],
     dtype: DType,
     *,
-    centres: Tensor | None = None,
+    centres: View | None = None,
     parameter: float = 0.0,
-) -> Tensor:
+) -> View:
     """The result is of `dtype` and keeps the axes, with size 1. So do the `centres`."""
     working, kept = working_type(ctx, fold, x.dtype), _without(x.shape, axes)
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
@@ -82,21 +83,21 @@ class _Job(NamedTuple):
 
     fold: Fold
     dtype: DType
-    neutral: Tensor
-    centres: Tensor
+    neutral: View
+    centres: View
     uniforms: dict[str, int | float]
 
     def plan(self, steps: int, most: int) -> tuple[int, DType, dict[str, Any], dict[str, Any]]:
         """A pass's number of chunks, output type, constants and uniforms."""
-        chunks, working = max(-(-steps // most), 1), self.neutral.dtype
+        chunks, working = max(ceil_div(steps, most), 1), self.neutral.dtype
         fold = self.fold if chunks == 1 else self.fold._replace(finish="total")
         dtype = self.dtype if chunks == 1 else working
         constants = {"fold": fold_code(fold, working), "to_output": converter(dtype)}
-        uniforms = self.uniforms | {"steps": steps, "chunk": -(-steps // chunks)}
+        uniforms = self.uniforms | {"steps": steps, "chunk": ceil_div(steps, chunks)}
         return chunks, dtype, constants, uniforms
 
 
-def _pass_by_values(ctx: Context, x: Tensor, axes: list[int], job: _Job) -> Tensor:
+def _pass_by_values(ctx: OpContext, x: View, axes: list[int], job: _Job) -> View:
     kept, most = _without(tuple(range(x.rank)), axes), _ALONE[1]
     chunks, dtype, constants, uniforms = job.plan(prod(x.shape[axis] for axis in axes), most)
     inputs: dict[str, Input] = {
@@ -115,7 +116,7 @@ def _pass_by_values(ctx: Context, x: Tensor, axes: list[int], job: _Job) -> Tens
     )
 
 
-def _pass_by_quads(ctx: Context, x: Tensor, axes: list[int], job: _Job) -> Tensor:
+def _pass_by_quads(ctx: OpContext, x: View, axes: list[int], job: _Job) -> View:
     kept, shape = list(_without(tuple(range(x.rank)), axes)), job.centres.shape
     length, packed = prod(x.shape[axis] for axis in axes), ctx.packed_axis(x)
     # The order within a line is free, so take that of the texture.
@@ -156,7 +157,7 @@ def _pass_by_quads(ctx: Context, x: Tensor, axes: list[int], job: _Job) -> Tenso
         (chunks, *stored),
         layout=layout,
         entry="work_group" if tiling.members > 1 else "quad",
-        work_groups=-(-texels // tiling.teams) if tiling.members > 1 else 0,
+        work_groups=ceil_div(texels, tiling.teams) if tiling.members > 1 else 0,
         constants=constants | tiling._asdict() | {"along": along},
         uniforms=uniforms | {"outers": outers, "lines": lines, "texels": texels},
         iterations=uniforms["chunk"] // tiling.members + 2,
@@ -164,7 +165,7 @@ def _pass_by_quads(ctx: Context, x: Tensor, axes: list[int], job: _Job) -> Tenso
     return ctx.reshape(result, (chunks, *shape))
 
 
-def _choose_tiling(ctx: Context, texels: int, steps: int) -> tuple[Tiling, int]:
+def _choose_tiling(ctx: OpContext, texels: int, steps: int) -> tuple[Tiling, int]:
     """Threads share a line when there are too few lines to keep the GPU busy."""
     if not ctx.uses_work_groups or steps <= 8 or (texels >= 32768 and steps <= _ALONE[1]):
         return _ALONE

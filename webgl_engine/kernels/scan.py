@@ -1,24 +1,25 @@
 """Running totals along an axis, in work that grows linearly with its length."""
 
-from webgl_engine.kernels.context import Context, Input
+from webgl_engine.codegen.program import Access
 from webgl_engine.kernels.expressions import converter
 from webgl_engine.kernels.folds import Fold, fold_code, neutral, working_type
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.desc import normalize_axis
-from webgl_engine.textures.program import Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 _BLOCK = 32
 
 
 def scan(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     fold: Fold,
     axis: int,
     *,
     exclusive: bool = False,
     reverse: bool = False,
-) -> Tensor:
+) -> View:
     """A result is the start of its own block, plus a scan of the totals of the blocks before."""
     axis = normalize_axis(axis, x.rank)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -28,8 +29,8 @@ def scan(
         "neutral": neutral(ctx, fold, x.dtype, working),
     }
 
-    def run(totals: bool) -> Tensor:
-        extent, dtype = (-(-length // _BLOCK), working) if totals else (length, x.dtype)
+    def run(totals: bool) -> View:
+        extent, dtype = (ceil_div(length, _BLOCK), working) if totals else (length, x.dtype)
         constants = {
             "fold": fold_code(fold, working),
             "to_output": converter(dtype),

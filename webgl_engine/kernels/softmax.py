@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from math import inf
 
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.folds import Fold
 from webgl_engine.kernels.normalization import Method, normalize
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.tensors.desc import normalize_axis
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 # The built-in `max` may drop a NaN, but that reaches the whole line through the sum anyway.
 _PEAK = Fold("max(a, b)", -inf)
@@ -24,7 +24,7 @@ _LOG_TOTAL = Fold(
 _LOG_SOFTMAX = Method(_PEAK, _LOG_TOTAL, joined_by="Sub")
 
 
-def softmax(ctx: Context, x: Tensor, axis: int | Sequence[int], log: bool = False) -> Tensor:
+def softmax(ctx: OpContext, x: View, axis: int | Sequence[int], log: bool = False) -> View:
     """Over one axis, or over several as if they were one."""
     axes = sorted(
         normalize_axis(a, x.rank) for a in (axis if isinstance(axis, Sequence) else [axis])

@@ -3,11 +3,12 @@
 from math import prod
 from typing import Any
 
-from webgl_engine.kernels.context import Context, Input
+from webgl_engine.codegen.layouts import Layout
+from webgl_engine.codegen.program import BY_AXES, Access
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.dtypes import BOOL, INT32, Shape
-from webgl_engine.textures.layouts import Layout
-from webgl_engine.textures.program import BY_AXES, Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 # The items that one invocation keeps in order.
 _REGISTERS = 8
@@ -18,13 +19,13 @@ ONE_PER_TEXEL = Layout.unpacked(1)
 
 
 def argsort(
-    ctx: Context,
-    keys: Tensor,
+    ctx: OpContext,
+    keys: View,
     keep: int | None = None,
     *,
     descending: bool = False,
     lexical: bool = False,
-) -> Tensor:
+) -> View:
     """The int32 indices of the first `keep` items along the last axis, in sorted order.
 
     Equal items keep their order, and NaN is the largest. With `lexical` the last axis holds an
@@ -39,7 +40,7 @@ def argsort(
 
     def run_pass(
         shader: str, inputs: dict[str, Input], shape: Shape, comparisons: int, **uniforms: Any
-    ) -> Tensor:
+    ) -> View:
         return ctx.compute(
             shader,
             {"keys": _as_items(keys, lexical), **inputs},
@@ -52,8 +53,8 @@ def argsort(
             iterations=comparisons * (columns + 1),
         )
 
-    def sort_blocks(inputs: dict[str, Input], count: int, block: int) -> Tensor:
-        shape, comparisons = (-(-count // block), min(keep, _REGISTERS)), block * _REGISTERS
+    def sort_blocks(inputs: dict[str, Input], count: int, block: int) -> View:
+        shape, comparisons = (ceil_div(count, block), min(keep, _REGISTERS)), block * _REGISTERS
         return run_pass(
             "sorting/blocks", inputs, shape, comparisons, block=block, candidate_count=count
         )
@@ -66,14 +67,14 @@ def argsort(
             candidates = (runs, Access(groups=(1, 2)))
             runs = sort_blocks({"candidates": candidates}, run_count * length, _SELECTION_BLOCK)
         else:
-            shape = (-(-run_count // 2), min(2 * length, keep))
+            shape = (ceil_div(run_count, 2), min(2 * length, keep))
             runs = run_pass(
                 "sorting/merge", {"runs": (runs, BY_AXES)}, shape, length.bit_length() + 1
             )
     return runs.reshape((*outer, keep))
 
 
-def differs_from_previous(ctx: Context, items: Tensor, order: Tensor) -> Tensor:
+def differs_from_previous(ctx: OpContext, items: View, order: View) -> View:
     """For the rows of a matrix, taken in sorted `order`: where each distinct one begins."""
     return ctx.compute(
         "sorting/differs",
@@ -85,5 +86,5 @@ def differs_from_previous(ctx: Context, items: Tensor, order: Tensor) -> Tensor:
     )
 
 
-def _as_items(keys: Tensor, lexical: bool) -> Input:
+def _as_items(keys: View, lexical: bool) -> Input:
     return keys, Access(groups=(keys.rank - 1 - lexical, 1, int(lexical)))

@@ -3,7 +3,8 @@
 import functools
 from typing import NamedTuple
 
-from webgl_engine.textures.program import Glsl
+from webgl_engine.codegen.program import Glsl
+from webgl_engine.tensors.sizes import ceil_div
 
 
 class Problem(NamedTuple):
@@ -66,7 +67,7 @@ class Tiling(NamedTuple):
 
     def tiles(self, problem: Problem) -> tuple[int, int]:
         """How many tiles cover one product, across and down."""
-        return -(-problem.quads // self.tile_quads), -(-problem.rows // self.tile_rows)
+        return ceil_div(problem.quads, self.tile_quads), ceil_div(problem.rows, self.tile_rows)
 
 
 LAUNCH_CYCLES = 6700
@@ -119,10 +120,10 @@ def gpu_cost(tiling: Tiling, problem: Problem, processors: int) -> float:
     """Estimated clock cycles. The weights are fitted to the timings of benchmarks/tilings.py."""
     across, down = tiling.tiles(problem)
     sums, step = tiling.rows * tiling.quads, tiling.step or tiling.slices
-    groups_each = -(-problem.batches * across * down // processors)
+    groups_each = ceil_div(problem.batches * across * down, processors)
     registers = tiling.threads * (45 + 15 * sums)
-    waves = -(-groups_each // min(max(65_536 // registers, 1), 16))
-    steps = -(-problem.depth // step)
+    waves = ceil_div(groups_each, min(max(65_536 // registers, 1), 16))
+    steps = ceil_div(problem.depth, step)
     depth, outputs = steps * step, tiling.tile_rows * tiling.tile_quads
     if tiling.step:
         fetching = 0.26 * (tiling.tile_rows + 4 * tiling.tile_quads)

@@ -12,12 +12,13 @@ from typing import TypeVar
 
 import platformdirs
 
-from webgl_engine.gl.hardware import driver_identity, processor_count
 from webgl_engine.kernels import tilings
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.tilings import Problem, Tiling
-from webgl_engine.textures.plan import Plan, Timing
-from webgl_engine.textures.steps import Step
+from webgl_engine.plans.plan import make_plan
+from webgl_engine.plans.steps import Step
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.handler import InferenceHandler, Timing
+from webgl_engine.textures.tensor import TextureData
 
 logger = logging.getLogger(__name__)
 
@@ -46,34 +47,33 @@ def cache_path(driver: str) -> Path:
 class Chooser:
     """The tilings of one session."""
 
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
-        self._driver = driver_identity(ctx.handler.gpu)
-        self.processors = processor_count(ctx.handler.gpu)
-        self.candidates = tilings.GPU_TILINGS if ctx.uses_work_groups else tilings.SOFTWARE_TILINGS
+    def __init__(self, handler: InferenceHandler, uses_work_groups: bool) -> None:
+        self._handler = handler
+        self._driver, self.processors = handler.capabilities.driver, handler.capabilities.processors
+        self.candidates = tilings.GPU_TILINGS if uses_work_groups else tilings.SOFTWARE_TILINGS
         self._winners = self._load()
         self._in_use: dict[Hashable, list[object]] = {}
-        self._least_cost = _ISSUE_CYCLES if ctx.uses_work_groups else 0
+        self._least_cost = _ISSUE_CYCLES if uses_work_groups else 0
         self._timed: set[Problem] | None = None
 
     def choose(self, problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
-        if self._ctx.capabilities.stage == "fragment":
+        if self._handler.capabilities.stage == "fragment":
             return tilings.for_fragments(problem)
         if 0 in problem:
             return self.candidates[0]
-        if self._timed is not None and problem not in self._timed and self._ctx.handler.tape:
+        if self._timed is not None and problem not in self._timed and self._handler.tape:
             self._winners[problem] = self._fastest(problem, launch)
             self._timed.add(problem)
         if problem in self._winners:
             return self._winners[problem]
         # Few tilings tell nearby row counts apart, so those share one ranking.
-        rows = problem.rows if problem.rows < 4 else -(-problem.rows // 4) * 4
+        rows = problem.rows if problem.rows < 4 else ceil_div(problem.rows, 4) * 4
         ranking = tilings.rank(self.candidates, problem._replace(rows=rows), self.processors)
         return self.pick(ranking, problem.taps)
 
     def pick(self, ranking: Sequence[tuple[float, Choice]], purpose: Hashable) -> Choice:
         """The cheapest of (cost, choice) pairs, unless this layer has compiled one that will do."""
-        in_use = self._in_use.setdefault((self._ctx.handler.label, purpose), [])
+        in_use = self._in_use.setdefault((self._handler.label, purpose), [])
         tolerated = _TOLERATED_SLOWDOWN * max(ranking[0][0], self._least_cost)
         for cost, choice in ranking:
             if cost > tolerated:
@@ -85,6 +85,7 @@ class Chooser:
 
     @contextlib.contextmanager
     def tuning(self) -> Iterator[None]:
+        """Recordings made inside time their products' tilings; the winners go to the cache."""
         self._timed = set()
         try:
             yield
@@ -95,20 +96,23 @@ class Chooser:
 
     def _fastest(self, problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
         """Candidates go on the tape like any step. Nothing reads them, so the plan drops them."""
-        tape = self._ctx.handler.tape
+        tape, stats = self._handler.tape, self._handler.device.context.stats
         assert tape is not None
         ranking = tilings.rank(self.candidates, problem, self.processors)
-        compiled_before = self._ctx.handler.gpu.driver.stats.programs_compiled
+        compiled_before = stats.programs_compiled
         steps = {}
         for cost, tiling in ranking:
             if cost <= _HOPELESS_SLOWDOWN * ranking[0][0]:
                 launch(tiling)
                 steps[tiling] = tape.steps[-1]
+        # Linking them all first lets the driver compile them side by side.
         for step in steps.values():
-            time_step(self._ctx, step, 0)
-        if self._ctx.handler.gpu.driver.stats.programs_compiled > compiled_before:
-            time_step(self._ctx, steps[ranking[0][1]], _WARM_UP_SECONDS)
-        return min(steps, key=lambda t: time_step(self._ctx, steps[t], _SECONDS_PER_TIMING))
+            self._handler.link(make_plan([step], step.writes)[0])
+        for step in steps.values():
+            time_step(self._handler, step, 0)
+        if stats.programs_compiled > compiled_before:
+            time_step(self._handler, steps[ranking[0][1]], _WARM_UP_SECONDS)
+        return min(steps, key=lambda t: time_step(self._handler, steps[t], _SECONDS_PER_TIMING))
 
     def _load(self) -> dict[Problem, Tiling]:
         """A cache that is damaged, or was written for other tilings or another driver, is empty."""
@@ -133,26 +137,18 @@ class Chooser:
         path.write_text(json.dumps(stored), "utf-8")
 
 
-def chooser_of(ctx: Context) -> Chooser:
-    chooser: Chooser = ctx.state.get(Chooser) or ctx.state.setdefault(Chooser, Chooser(ctx))
-    return chooser
-
-
-def tune(ctx: Context) -> contextlib.AbstractContextManager[None]:
-    """Recordings made inside time their products' tilings; the winners go to the user's cache."""
-    with ctx.handler.active():
-        return chooser_of(ctx).tuning()
-
-
-def time_step(ctx: Context, step: Step, seconds: float) -> float:
+def time_step(handler: InferenceHandler, step: Step, seconds: float) -> float:
     """The median time of a recorded step, run on scratch textures for about `seconds`."""
-    handler = ctx.handler
-    unfilled = [slot for slot in dict.fromkeys(step.reads) if slot.id is None]
-    slots = [slot.blank().allocate(handler.owner) for slot in (*unfilled, *step.writes)]
+    slots = [*dict.fromkeys(step.reads), *step.writes]
+    scratch = [handler.allocate(TextureData(s.dtype, s.shape, s.layout, s.spec)) for s in slots]
     timings: list[Timing] = []
     deadline, repeats = time.perf_counter() + seconds, 2
-    while not timings or time.perf_counter() < deadline:
-        plan = Plan(handler.gpu.driver, [step] * repeats, unfilled, step.writes)
-        plan.run(handler.pool, slots, timings)
-        repeats = min(max(int(seconds / max(timings[-1].seconds, 1e-6)), 1), _MAX_REPEATS)
+    try:
+        handler.timings = timings
+        while not timings or time.perf_counter() < deadline:
+            plan, _ = make_plan([step] * repeats, step.writes)
+            handler.execute(handler.link(plan), [data.name for data in scratch])
+            repeats = min(max(int(seconds / max(timings[-1].seconds, 1e-6)), 1), _MAX_REPEATS)
+    finally:
+        handler.timings = None
     return statistics.median_low(timing.seconds for timing in timings)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from webgl_engine.errors import InvalidArgumentError, LimitError
 from webgl_engine.limits import MAX_ELEMENTS
 from webgl_engine.tensors.dtypes import Shape
+from webgl_engine.tensors.sizes import ceil_div
 
 
 class Window(NamedTuple):
@@ -44,7 +45,7 @@ class Window(NamedTuple):
             reach = (kernel[axis] - 1) * dilations[axis] + 1
             before, after = (0, 0) if auto_pad == "VALID" else (pads[axis], pads[rank + axis])
             if auto_pad.startswith("SAME"):
-                total = max((-(-size // stride) - 1) * stride + reach - size, 0)
+                total = max((ceil_div(size, stride) - 1) * stride + reach - size, 0)
                 before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
                 after = total - before
             check_span(size + before + after)

@@ -8,16 +8,16 @@ from math import prod
 
 import numpy as np
 
-from webgl_engine.kernels.context import Context
+from webgl_engine.codegen.layouts import Layout, quads
+from webgl_engine.codegen.program import Uniform
 from webgl_engine.kernels.elementwise import Epilogue
 from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.product import SUM_TYPES
-from webgl_engine.kernels.tuning import chooser_of
 from webgl_engine.kernels.window import Window
 from webgl_engine.tensors.dtypes import FLOAT32, Array, Shape
-from webgl_engine.textures.layouts import Layout, quads
-from webgl_engine.textures.program import Uniform
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 _POINTS = 16
 _THREADS = 128
@@ -33,7 +33,7 @@ _MAX_TEXELS = 1 << 24
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], FLOAT32)
 
 
-def pays(ctx: Context, x: Tensor, w: Tensor, window: Window) -> bool:
+def pays(ctx: OpContext, x: View, w: View, window: Window) -> bool:
     """Whether a convolution of one group can be done this way, and is faster so."""
     if (window.kernel, window.strides, window.dilations) != ((3, 3), (1, 1), (1, 1)):
         return False
@@ -46,12 +46,12 @@ def pays(ctx: Context, x: Tensor, w: Tensor, window: Window) -> bool:
         min(channels) >= _FEWEST_CHANNELS
         and tiles >= _FEWEST_TILES
         and min(window.output) > 2
-        and flops >= _FEWEST_FLOPS_PER_PROCESSOR * chooser_of(ctx).processors
+        and flops >= _FEWEST_FLOPS_PER_PROCESSOR * ctx.capabilities.processors
         and _POINTS * tiles * quads(max(channels)) <= room
     )
 
 
-def convolve(ctx: Context, x: Tensor, w: Tensor, window: Window, epilogue: Epilogue) -> Tensor:
+def convolve(ctx: OpContext, x: View, w: View, window: Window, epilogue: Epilogue) -> View:
     outputs, channels = w.shape[:2]
     down, across = _tiles(window)
     tiles = x.shape[0] * down * across
@@ -63,7 +63,7 @@ def convolve(ctx: Context, x: Tensor, w: Tensor, window: Window, epilogue: Epilo
         (_POINTS, tiles, channels),
         layout=Layout.packed(2),
         entry="work_group",
-        work_groups=-(-tiles * quads(channels) // _THREADS),
+        work_groups=ceil_div(tiles * quads(channels), _THREADS),
         constants={"threads": _THREADS},
         uniforms=grid | {"quads": quads(channels), "pads": window.pads_before},
     )
@@ -79,7 +79,7 @@ def convolve(ctx: Context, x: Tensor, w: Tensor, window: Window, epilogue: Epilo
         shape,
         layout=Layout.packed(1, half=ctx.halves(fused.expression.dtype)),
         entry="work_group",
-        work_groups=-(-tiles * quads(outputs) // _THREADS),
+        work_groups=ceil_div(tiles * quads(outputs), _THREADS),
         constants={"threads": _THREADS, "V": SUM_TYPES["float"], "epilogue": fused.expression},
         uniforms=grid | {"quads": quads(outputs), "height": height, "width": width},
     )
@@ -87,7 +87,7 @@ def convolve(ctx: Context, x: Tensor, w: Tensor, window: Window, epilogue: Epilo
 
 
 def _tiles(window: Window) -> Shape:
-    return tuple(-(-size // 2) for size in window.output)
+    return tuple(ceil_div(size, 2) for size in window.output)
 
 
 def _transformed(weights: Array) -> Array:

@@ -5,31 +5,31 @@ A channels-last image arrives as a transposed view, and is read and written in i
 
 from math import prod
 
+from webgl_engine.codegen.layouts import UNPACKED, Layout
+from webgl_engine.codegen.program import Access, Glsl
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.graph.ir import Node
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, apply, cast
 from webgl_engine.kernels.folds import FOLDS, Fold
 from webgl_engine.kernels.formulas import REALS
 from webgl_engine.kernels.normalization import SQUARED_DEVIATION, Method, statistics
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.ops.normalization import check_shapes
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import FLOAT64
-from webgl_engine.textures.layouts import UNPACKED, Layout
-from webgl_engine.textures.program import Access, Glsl
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 _MOMENTS = Method(FOLDS["mean"], Fold(term=SQUARED_DEVIATION, finish=FOLDS["mean"].finish))
 
 
 @operator("BatchNormalization", since=7, types=REALS)
 def batch_normalization(
-    ctx: Context,
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
-    mean: Tensor,
-    variance: Tensor,
+    ctx: OpContext,
+    x: View,
+    scale: View,
+    bias: View,
+    mean: View,
+    variance: View,
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
@@ -37,7 +37,7 @@ def batch_normalization(
     training_mode: int = 0,
     node: Node,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> tuple[Tensor, ...]:
+) -> tuple[View, ...]:
     if not x.rank:
         raise InvalidArgumentError("the input needs at least a batch axis")
     # The axes that the parameters have. A vector is a batch of values of one channel.
@@ -65,13 +65,13 @@ def batch_normalization(
 
 
 def _normalize(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     axes: range,
-    parameters: dict[str, Tensor],
+    parameters: dict[str, View],
     epsilon: float,
     epilogue: Epilogue,
-) -> Tensor:
+) -> View:
     shader = "reduction/batch_normalization"
     uniforms = {"epsilon": float(epsilon), "inner": prod(x.shape[axes.stop :])}
     inputs: dict[str, Input] = dict(parameters)
@@ -106,7 +106,7 @@ def _normalize(
     return fused.rest.apply(ctx, result)
 
 
-def _blend(ctx: Context, running: Tensor, current: Tensor, momentum: float) -> Tensor:
+def _blend(ctx: OpContext, running: View, current: View, momentum: float) -> View:
     dtype = current.dtype
     kept = apply(ctx, "Mul", cast(ctx, running, dtype), ctx.constant(momentum, dtype))
     added = apply(ctx, "Mul", current, ctx.constant(1 - momentum, dtype))

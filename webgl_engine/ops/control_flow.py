@@ -13,7 +13,7 @@ import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError, LimitError
 from webgl_engine.graph.loop_bodies import appended_sequences, condition_varies
-from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.limits import MAX_LOOP_TRIPS, MAX_OPEN_LOOP_TRIPS
 from webgl_engine.ops.movement import concat
 from webgl_engine.ops.registry import Body, Value, operator
@@ -21,7 +21,7 @@ from webgl_engine.ops.sequences import stack
 from webgl_engine.ops.views import squeeze
 from webgl_engine.tensors.desc import ints, normalize_axis
 from webgl_engine.tensors.dtypes import BOOL, FLOAT32, INT64, Array
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 _MAX_UNROLLED_TRIPS = 32
 # Nested loops multiply their trips.
@@ -29,13 +29,13 @@ _MAX_UNROLLED_COPIES = 256
 
 
 @operator("If", any_type=True, host=["cond"])
-def if_(ctx: Context, cond: Array, *, then_branch: Body, else_branch: Body) -> tuple[Value, ...]:
+def if_(ctx: OpContext, cond: Array, *, then_branch: Body, else_branch: Body) -> tuple[Value, ...]:
     return tuple((then_branch if _only(cond, "condition") else else_branch)())
 
 
 @operator("Loop", host=["trip_count", "cond"])
 def loop(
-    ctx: Context,
+    ctx: OpContext,
     trip_count: Array | None = None,
     cond: Array | None = None,
     *initial: Value,
@@ -65,7 +65,7 @@ def loop(
             items += carried[index]
             carried[index] = []
         if conditional and (varies or not trip):
-            assert isinstance(goes_on, Tensor)
+            assert isinstance(goes_on, View)
             if not _only(ctx.host_value(goes_on), "condition"):
                 break
         limit = MAX_OPEN_LOOP_TRIPS if varies else MAX_LOOP_TRIPS
@@ -78,8 +78,8 @@ def loop(
 
 @operator("Scan", since=9)
 def scan(
-    ctx: Context,
-    *inputs: Tensor,
+    ctx: OpContext,
+    *inputs: View,
     body: Body,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -123,13 +123,13 @@ def scan(
 
 @operator("Scan", since=8, host=["sequence_lens"])
 def batched_scan(
-    ctx: Context,
+    ctx: OpContext,
     sequence_lens: Array | None,
-    *inputs: Tensor,
+    *inputs: View,
     body: Body,
     num_scan_inputs: int,
     directions: Sequence[int] = (),
-) -> tuple[Tensor, ...]:
+) -> tuple[View, ...]:
     """Opset 8 scans each entry of a leading batch axis, and pads the short ones with zeros."""
     count = _state_count(inputs, num_scan_inputs)
     batch, longest = inputs[count].shape[:2]
@@ -153,7 +153,7 @@ def batched_scan(
 
 
 @operator("SequenceMap", any_type=True)
-def sequence_map(ctx: Context, *inputs: Value, body: Body) -> tuple[Value, ...]:
+def sequence_map(ctx: OpContext, *inputs: Value, body: Body) -> tuple[Value, ...]:
     """The body gets an item of each sequence, and each tensor whole."""
     lengths = {len(value) for value in inputs if isinstance(value, list)}
     if len(lengths) != 1:
@@ -171,13 +171,13 @@ def _only(array: Array, meaning: str) -> int:
     return int(array.item())
 
 
-def _state_count(inputs: Sequence[Tensor], num_scan_inputs: int) -> int:
+def _state_count(inputs: Sequence[View], num_scan_inputs: int) -> int:
     if not 0 < num_scan_inputs <= len(inputs):
         raise InvalidArgumentError(f"cannot scan {num_scan_inputs} of {len(inputs)} inputs")
     return len(inputs) - num_scan_inputs
 
 
-def _unrolls(ctx: Context, trips: int | None) -> bool:
+def _unrolls(ctx: OpContext, trips: int | None) -> bool:
     """Whether the loop becomes part of a recording. If it is too long for that, it ends it."""
     if (tape := ctx.handler.tape) is None:
         return False
@@ -186,7 +186,7 @@ def _unrolls(ctx: Context, trips: int | None) -> bool:
     return True
 
 
-def _trip(ctx: Context, body: Body, trips: int | None, *inputs: Value) -> list[Value]:
+def _trip(ctx: OpContext, body: Body, trips: int | None, *inputs: Value) -> list[Value]:
     """One of `trips` runs of the body, which any loop inside it must reckon with."""
     tape = ctx.handler.tape
     if tape is None or trips is None:
@@ -198,33 +198,33 @@ def _trip(ctx: Context, body: Body, trips: int | None, *inputs: Value) -> list[V
         tape.copies = outer
 
 
-def _as_data(ctx: Context, value: Value) -> Value:
+def _as_data(ctx: OpContext, value: Value) -> Value:
     """A recording holds for one value of a constant, but for any value of data."""
-    if isinstance(value, Tensor) and ctx.is_fixed(value) and not ctx.is_weight(value):
+    if isinstance(value, View) and ctx.is_fixed(value) and not ctx.is_weight(value):
         return ctx.upload(ctx.host_value(value))
     return value
 
 
-def _item(ctx: Context, x: Tensor, index: int) -> Tensor:
+def _item(ctx: OpContext, x: View, index: int) -> View:
     return squeeze(ctx, ctx.slice(x, 0, index, index + 1), [0])
 
 
-def _directed(x: Tensor, backwards: int) -> Tensor:
+def _directed(x: View, backwards: int) -> View:
     return x.view(x.desc.slice(0, None, None, -1)) if backwards else x
 
 
-def _axis_moved(x: Tensor, source: int, target: int) -> Tensor:
+def _axis_moved(x: View, source: int, target: int) -> View:
     order = list(range(x.rank))
     order.insert(normalize_axis(target, x.rank), order.pop(normalize_axis(source, x.rank)))
     return x.transpose(order)
 
 
-def _padded(ctx: Context, x: Tensor, length: int) -> Tensor:
+def _padded(ctx: OpContext, x: View, length: int) -> View:
     zeros = ctx.broadcast(ctx.constant(0, x.dtype), (length - x.shape[0], *x.shape[1:]))
     return concat(ctx, x, zeros, axis=0)
 
 
-def _gathered(ctx: Context, body: Body, trips: list[list[Any]], count: int) -> list[Tensor]:
+def _gathered(ctx: OpContext, body: Body, trips: list[list[Any]], count: int) -> list[View]:
     """The body's last `count` outputs, each stacked over the trips."""
     if trips:
         return [stack(ctx, column) for column in zip(*trips, strict=True)]

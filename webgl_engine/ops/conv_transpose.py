@@ -2,26 +2,27 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import cast
 
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.channelwise import compute_channelwise
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.conv import convolve
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.formulas import REALS
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.product import summing_type
 from webgl_engine.kernels.window import Window, check_span
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import Shape
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 @operator("ConvTranspose", types=REALS)
 def conv_transpose(
-    ctx: Context,
-    x: Tensor,
-    w: Tensor,
-    b: Tensor | None = None,
+    ctx: OpContext,
+    x: View,
+    w: View,
+    b: View | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
@@ -32,7 +33,7 @@ def conv_transpose(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     if (
         x.rank < 3
         or w.rank != x.rank
@@ -121,18 +122,18 @@ def _mirrored(window: Window) -> Window | None:
     )
 
 
-def _mirrored_weights(ctx: Context, w: Tensor, groups: int) -> Tensor:
+def _mirrored_weights(ctx: OpContext, w: View, groups: int) -> View:
     desc = w.desc
     for axis in range(2, w.rank):
         desc = desc.slice(axis, None, None, -1)
     return _reordered(ctx, w.view(desc), groups, (0, 2, 1, *range(3, w.rank + 1)), w.shape[2:])
 
 
-def _reordered(ctx: Context, w: Tensor, groups: int, order: Shape, kernel: Shape) -> Tensor:
+def _reordered(ctx: OpContext, w: View, groups: int, order: Shape, kernel: Shape) -> View:
     """A convolution's weights, from an order of the axes (group, input, output, *taps)."""
     inputs = w.shape[0] // groups
     moved = ctx.reshape(w, (groups, inputs, *w.shape[1:])).transpose(order)
     shape = (groups * prod(w.shape[1:]) // prod(kernel), inputs, *kernel)
     if ctx.is_fixed(moved):
-        return ctx.handler.rearranged(moved, shape, shape, lambda values: values)
+        return cast(View, ctx.handler.rearranged(moved, shape, shape, lambda values: values))
     return ctx.reshape(moved, shape)

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.conv import convolve
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.formulas import REALS
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.window import Window
 from webgl_engine.ops.registry import operator
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 @operator("Conv", types=REALS)
 def conv(
-    ctx: Context,
-    x: Tensor,
-    w: Tensor,
-    b: Tensor | None = None,
+    ctx: OpContext,
+    x: View,
+    w: View,
+    b: View | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
@@ -26,7 +26,7 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise InvalidArgumentError(f"kernel_shape {kernel_shape} is not that of W, {w.shape}")
     window = Window.over(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)

@@ -2,19 +2,19 @@
 
 from math import prod
 
+from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import cast
 from webgl_engine.kernels.formulas import REALS
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.product import summing_type
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import INT32
-from webgl_engine.textures.program import Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 @operator("Det", types=REALS)
-def determinant(ctx: Context, x: Tensor) -> Tensor:
+def determinant(ctx: OpContext, x: View) -> View:
     if x.rank < 2 or x.shape[-1] != x.shape[-2]:
         raise InvalidArgumentError(f"{list(x.shape)} holds no square matrices")
     batch, real, rest = x.shape[:-2], summing_type(x.dtype), x

@@ -7,14 +7,14 @@ from math import prod
 from typing import NamedTuple, TypeAlias
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import apply
 from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.reduction import reduce
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import NUMBERS
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 # A letter, or an axis of the ellipsis, counted from its end: -1, -2, ...
 Label: TypeAlias = str | int
@@ -25,15 +25,15 @@ _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 class _Term(NamedTuple):
     """A tensor with a label of its own for each axis."""
 
-    tensor: Tensor
+    tensor: View
     labels: list[Label]
 
-    def ordered(self, labels: Sequence[Label]) -> Tensor:
+    def ordered(self, labels: Sequence[Label]) -> View:
         return self.tensor.transpose([self.labels.index(label) for label in labels])
 
 
 @operator("Einsum", types=NUMBERS)
-def einsum(ctx: Context, *operands: Tensor, equation: str) -> Tensor:
+def einsum(ctx: OpContext, *operands: View, equation: str) -> View:
     subscripts, result = _parse(equation, [operand.rank for operand in operands])
     sizes: dict[Label, int] = {}
     for operand, labels in zip(operands, subscripts, strict=True):
@@ -87,7 +87,7 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[Label]], list
     return subscripts, result
 
 
-def _term(x: Tensor, labels: Sequence[Label], sizes: dict[Label, int]) -> _Term:
+def _term(x: View, labels: Sequence[Label], sizes: dict[Label, int]) -> _Term:
     """A repeated label is a diagonal, whose stride is the sum. A broadcast axis is left out."""
     strides: dict[Label, int] = {}
     for label, size, stride in zip(labels, x.shape, x.desc.strides, strict=True):
@@ -101,7 +101,7 @@ def _term(x: Tensor, labels: Sequence[Label], sizes: dict[Label, int]) -> _Term:
     return _Term(x.view(TensorDesc(x.dtype, shape, [*strides.values()], x.desc.offset)), [*strides])
 
 
-def _summed(ctx: Context, term: _Term, kept: Collection[Label]) -> _Term:
+def _summed(ctx: OpContext, term: _Term, kept: Collection[Label]) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
     if not axes:
         return term
@@ -109,14 +109,16 @@ def _summed(ctx: Context, term: _Term, kept: Collection[Label]) -> _Term:
     return _Term(reduce(ctx, term.tensor, "sum", axes, False), labels)
 
 
-def _contract(ctx: Context, a: _Term, b: _Term, kept: set[Label], sizes: dict[Label, int]) -> _Term:
+def _contract(
+    ctx: OpContext, a: _Term, b: _Term, kept: set[Label], sizes: dict[Label, int]
+) -> _Term:
     a, b = _summed(ctx, a, kept.union(b.labels)), _summed(ctx, b, kept.union(a.labels))
     batch = [label for label in a.labels if label in b.labels and label in kept]
     inner = [label for label in a.labels if label not in kept]
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
 
-    def matrices(term: _Term, first: list[Label], second: list[Label]) -> Tensor:
+    def matrices(term: _Term, first: list[Label], second: list[Label]) -> View:
         groups = [*([label] for label in batch), first, second]
         shape = [prod(sizes[label] for label in group) for group in groups]
         return ctx.reshape(term.ordered(batch + first + second), shape)

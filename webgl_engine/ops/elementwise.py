@@ -3,14 +3,14 @@
 from typing import Any
 
 from webgl_engine.graph.ir import FUSED_DOMAIN, Chain, Link, Node
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import apply, evaluate
 from webgl_engine.kernels.elementwise import cast as convert
 from webgl_engine.kernels.expressions import CAST_DEFAULTS
 from webgl_engine.kernels.formulas import ANY, FORMULAS, REALS
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, as_dtype, element_type
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 def is_elementwise(node: Node) -> bool:
@@ -18,13 +18,13 @@ def is_elementwise(node: Node) -> bool:
     return not node.domain and (node.op_type in FORMULAS or node.op_type == "Cast")
 
 
-def _formula(ctx: Context, *operands: Tensor | None, node: Node, **attributes: Any) -> Tensor:
+def _formula(ctx: OpContext, *operands: View | None, node: Node, **attributes: Any) -> View:
     return _in_batches(ctx, node.op_type, list(operands), attributes)
 
 
 def _in_batches(
-    ctx: Context, op_type: str, operands: list[Tensor | None], attributes: dict[str, Any]
-) -> Tensor:
+    ctx: OpContext, op_type: str, operands: list[View | None], attributes: dict[str, Any]
+) -> View:
     """Sum, Max and Min may have more operands than a shader has samplers."""
     most = ctx.capabilities.max_samplers
     while len(operands) > most:
@@ -43,7 +43,7 @@ for _name, _entry in FORMULAS.items():
 
 
 @operator("Elementwise", domain=FUSED_DOMAIN)
-def fused_chain(ctx: Context, *operands: Tensor, chain: Chain) -> Tensor:
+def fused_chain(ctx: OpContext, *operands: View, chain: Chain) -> View:
     result = evaluate(ctx, chain, operands)
     # The host casts as the shaders do only between numpy's own types.
     casts = [
@@ -57,7 +57,7 @@ def fused_chain(ctx: Context, *operands: Tensor, chain: Chain) -> Tensor:
 
 
 @operator("Mean", types=REALS)
-def mean(ctx: Context, *operands: Tensor) -> Tensor:
+def mean(ctx: OpContext, *operands: View) -> View:
     dtype, count = operands[0].dtype, len(operands)
     # A sum of narrow floats may overflow where their mean does not.
     wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
@@ -74,12 +74,12 @@ def mean(ctx: Context, *operands: Tensor) -> Tensor:
 
 
 @operator("Cast", since=6, types=ANY, attributes=CAST_DEFAULTS)
-def cast(ctx: Context, x: Tensor, *, to: int, **rounding: Any) -> Tensor:
+def cast(ctx: OpContext, x: View, *, to: int, **rounding: Any) -> View:
     if x.dtype == as_dtype(to):
         return x
     return ctx.note_copy(x, apply(ctx, "Cast", x, to=to, **rounding), [as_dtype(to)])
 
 
 @operator("CastLike", types=ANY, attributes=CAST_DEFAULTS)
-def cast_like(ctx: Context, x: Tensor, like: Tensor, **rounding: Any) -> Tensor:
+def cast_like(ctx: OpContext, x: View, like: View, **rounding: Any) -> View:
     return cast(ctx, x, to=element_type(like.dtype).number, **rounding)

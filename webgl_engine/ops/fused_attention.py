@@ -2,24 +2,24 @@
 
 from webgl_engine.graph.ir import FUSED_DOMAIN
 from webgl_engine.kernels.attention import attention
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import apply
 from webgl_engine.kernels.formulas import REALS
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 @operator("Attention", domain=FUSED_DOMAIN, types=REALS)
 def fused_attention(
-    ctx: Context,
-    q: Tensor,
-    k_transposed: Tensor,
-    v: Tensor,
-    mask: Tensor | None = None,
-    *factors: Tensor,
+    ctx: OpContext,
+    q: View,
+    k_transposed: View,
+    v: View,
+    mask: View | None = None,
+    *factors: View,
     scale: float = 1.0,
     zero_masked_rows: int = 0,
-) -> Tensor:
+) -> View:
     """`factors` are further scales of one element each, usually worked out from the shapes."""
     for factor in factors:
         if ctx.is_fixed(factor) and factor.rank <= q.rank:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.graph.host_operators import range_length
-from webgl_engine.kernels.context import Context
+from webgl_engine.graph.evaluate.operators import range_length
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import Ints, ints
 from webgl_engine.tensors.dtypes import (
@@ -19,13 +19,13 @@ from webgl_engine.tensors.dtypes import (
     Array,
     as_dtype,
 )
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 @operator("Range", types=FLOATS | {FLOAT64, INT16, INT32, INT64}, host=["start", "limit", "delta"])
 def range_(
-    ctx: Context, start: Array, limit: Array, delta: Array, *, stash_type: int = 1
-) -> Tensor:
+    ctx: OpContext, start: Array, limit: Array, delta: Array, *, stash_type: int = 1
+) -> View:
     """Narrow floats are computed in float32, whatever `stash_type` allows."""
     first, end, step = start.item(), limit.item(), delta.item()
     if step == 0 or not all(map(math.isfinite, (first, end, step))):
@@ -35,13 +35,13 @@ def range_(
 
 
 @operator("ConstantOfShape", host=["shape"])
-def constant_of_shape(ctx: Context, shape: Ints, *, value: Array | None = None) -> Tensor:
+def constant_of_shape(ctx: OpContext, shape: Ints, *, value: Array | None = None) -> View:
     filler = np.zeros((), FLOAT32) if value is None else value.reshape(())
     return ctx.broadcast(ctx.constant(filler), ints(shape))
 
 
 @operator("EyeLike")
-def eye_like(ctx: Context, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+def eye_like(ctx: OpContext, x: View, *, dtype: int | None = None, k: int = 0) -> View:
     if x.rank != 2:
         raise InvalidArgumentError(f"it takes a matrix, not a tensor of shape {list(x.shape)}")
     one = ctx.constant(1, x.dtype if dtype is None else as_dtype(dtype))

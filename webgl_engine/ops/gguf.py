@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.evaluate.reference import reference_function
 from webgl_engine.graph.ir import Node
-from webgl_engine.graph.reference import reference_function
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import cast
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, UINT8, Array, as_dtype
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 _FIRST_OPSET = 29
 
@@ -74,8 +74,8 @@ FORMATS = {
 
 @operator("DequantizePacked", types=frozenset({UINT8}))
 def dequantize_packed(
-    ctx: Context, x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 1
-) -> Tensor:
+    ctx: OpContext, x: View, *, format: str, shape: Sequence[int], output_dtype: int = 1
+) -> View:
     container, _, name = format.partition(":")
     if container != "gguf" or name not in FORMATS:
         raise InvalidArgumentError(f"unknown quantisation format {format!r}")

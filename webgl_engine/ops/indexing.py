@@ -7,57 +7,41 @@ arithmetic. One that the GPU has computed reads zero.
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
+from webgl_engine.codegen.layouts import Layout
+from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context, Input
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import normalize_axis
 from webgl_engine.tensors.dtypes import NUMBERS, Array, kind_of
-from webgl_engine.textures.layouts import Layout
-from webgl_engine.textures.program import Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 def check_range(
-    ctx: Context,
-    indices: Tensor,
-    low: int | Sequence[int],
-    high: int | Sequence[int],
+    ctx: OpContext,
+    indices: View,
+    low: int | tuple[int, ...],
+    high: int | tuple[int, ...],
     *,
     ignored: int | None = None,
 ) -> None:
-    """Refuse values outside [low, high]. Sequences hold a bound for each of the last axis."""
+    """Refuse values outside [low, high]. Tuples hold a bound for each of the last axis."""
     if kind_of(indices.dtype) not in ("int", "uint"):
         raise InvalidArgumentError(f"indices must be integers, not {indices.dtype}")
-    # The test outlives this call, and a replay has no node to name.
-    node, name = ctx.handler.label, indices.storage.name
-    where = f" in {name!r}" if name else ""
-
-    def test(values: Array) -> None:
-        outside = (values < low) | (values > high)
-        if ignored is not None:
-            outside &= values != ignored
-        if outside.any():
-            value, *bounds = (x[outside][0] for x in np.broadcast_arrays(values, low, high))
-            raise InvalidArgumentError(
-                f"{node}: the index {value}{where} is out of the range [{bounds[0]}, {bounds[1]}]"
-            )
-
-    ctx.check(indices, test)
+    ctx.check_range(indices, low, high, ignored=ignored)
 
 
-def check_indices(ctx: Context, indices: Tensor, extent: int) -> None:
+def check_indices(ctx: OpContext, indices: View, extent: int) -> None:
     check_range(ctx, indices, -extent, extent - 1)
 
 
-def index_tuples(ctx: Context, indices: Tensor, extents: Sequence[int]) -> Input:
+def index_tuples(ctx: OpContext, indices: View, extents: Sequence[int]) -> Input:
     """Check tuples of indices, and give them as shaders/indexing/tuples.glsl reads them."""
-    check_range(ctx, indices, [-n for n in extents], [n - 1 for n in extents])
+    check_range(ctx, indices, tuple(-n for n in extents), tuple(n - 1 for n in extents))
     return indices, Access(groups=(indices.rank - 1, 1))
 
 
-def check_elementwise_indices(ctx: Context, data: Tensor, indices: Tensor, axis: int) -> None:
+def check_elementwise_indices(ctx: OpContext, data: View, indices: View, axis: int) -> None:
     others = [other for other in range(data.rank) if other != axis]
     if indices.rank != data.rank or any(indices.shape[a] > data.shape[a] for a in others):
         raise InvalidArgumentError(
@@ -67,7 +51,7 @@ def check_elementwise_indices(ctx: Context, data: Tensor, indices: Tensor, axis:
 
 
 @operator("Gather")
-def gather(ctx: Context, data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def gather(ctx: OpContext, data: View, indices: View, *, axis: int = 0) -> View:
     axis = normalize_axis(axis, data.rank)
     check_indices(ctx, indices, data.shape[axis])
     shape = (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
@@ -88,7 +72,7 @@ def gather(ctx: Context, data: Tensor, indices: Tensor, *, axis: int = 0) -> Ten
 
 
 @operator("GatherElements")
-def gather_elements(ctx: Context, data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def gather_elements(ctx: OpContext, data: View, indices: View, *, axis: int = 0) -> View:
     axis = normalize_axis(axis, data.rank)
     check_elementwise_indices(ctx, data, indices, axis)
     for other, size in enumerate(indices.shape):
@@ -104,7 +88,7 @@ def gather_elements(ctx: Context, data: Tensor, indices: Tensor, *, axis: int = 
 
 
 @operator("GatherND")
-def gather_nd(ctx: Context, data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+def gather_nd(ctx: OpContext, data: View, indices: View, *, batch_dims: int = 0) -> View:
     if (
         not 0 <= batch_dims < indices.rank
         or indices.shape[:batch_dims] != data.shape[:batch_dims]
@@ -130,9 +114,7 @@ def gather_nd(ctx: Context, data: Tensor, indices: Tensor, *, batch_dims: int = 
 
 
 @operator("OneHot", types=NUMBERS, host=["depth"])
-def one_hot(
-    ctx: Context, indices: Tensor, depth: Array, values: Tensor, *, axis: int = -1
-) -> Tensor:
+def one_hot(ctx: OpContext, indices: View, depth: Array, values: View, *, axis: int = -1) -> View:
     """Here the specification allows indices out of range: they turn nothing on."""
     classes, axis = int(depth.item()), normalize_axis(axis, indices.rank + 1)
     if classes < 0 or values.size != 2:

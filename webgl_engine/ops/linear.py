@@ -2,16 +2,16 @@
 
 from webgl_engine.errors import InvalidArgumentError, UnsupportedError
 from webgl_engine.graph.ir import Graph, Node
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, apply
 from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import INTEGERS, NUMBERS, kind_of
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 @operator("MatMul", types=NUMBERS)
-def mat_mul(ctx: Context, a: Tensor, b: Tensor, *, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
+def mat_mul(ctx: OpContext, a: View, b: View, *, epilogue: Epilogue = NO_EPILOGUE) -> View:
     return matmul(ctx, a, b, epilogue)
 
 
@@ -23,10 +23,10 @@ def _scales_exactly(node: Node, graph: Graph) -> bool:
 
 @operator("Gemm", since=7, types=NUMBERS, supports=_scales_exactly)
 def gemm(
-    ctx: Context,
-    a: Tensor,
-    b: Tensor,
-    c: Tensor | None = None,
+    ctx: OpContext,
+    a: View,
+    b: View,
+    c: View | None = None,
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
@@ -34,7 +34,7 @@ def gemm(
     transB: int = 0,
     opset: int,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     if b.rank != 2 or (a.rank != 2 and opset < 29):
         raise InvalidArgumentError(f"Gemm cannot multiply shapes {a.shape} and {b.shape}")
     if kind_of(a.dtype) != "float" and (alpha % 1 or beta % 1):

@@ -1,27 +1,27 @@
 """Losses. ONNX's function body for them computes with the labels, which hides a wrong one."""
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import apply, cast
 from webgl_engine.kernels.formulas import REALS
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.product import summing_type
 from webgl_engine.kernels.reduction import reduce
 from webgl_engine.ops.indexing import check_range, gather, gather_elements
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import INT64
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 @operator("NegativeLogLikelihoodLoss", types=REALS)
 def negative_log_likelihood(
-    ctx: Context,
-    scores: Tensor,
-    labels: Tensor,
-    weights: Tensor | None = None,
+    ctx: OpContext,
+    scores: View,
+    labels: View,
+    weights: View | None = None,
     *,
     ignore_index: int | None = None,
     reduction: str = "mean",
-) -> Tensor:
+) -> View:
     if reduction not in ("none", "sum", "mean"):
         raise InvalidArgumentError(f"reduction cannot be {reduction!r}")
     if scores.rank < 2 or labels.shape != (scores.shape[0], *scores.shape[2:]):

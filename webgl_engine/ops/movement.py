@@ -6,15 +6,22 @@ from math import prod
 
 import numpy as np
 
+from webgl_engine.codegen.layouts import UNPACKED, Layout, quads
+from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context, Input
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.ops.indexing import check_range
 from webgl_engine.ops.registry import operator
-from webgl_engine.tensors.desc import Ints, TensorDesc, distinct_axes, ints, normalize_axis
+from webgl_engine.tensors.desc import (
+    Ints,
+    TensorDesc,
+    check_size,
+    distinct_axes,
+    ints,
+    normalize_axis,
+)
 from webgl_engine.tensors.dtypes import BOOL, INT64, NUMBERS, Shape, as_dtype, element_type
-from webgl_engine.textures.layouts import UNPACKED, Layout, quads
-from webgl_engine.textures.program import Access
-from webgl_engine.textures.tensor import Tensor, check_size
+from webgl_engine.textures.tensor import View
 
 # The samplers that every driver has.
 _MAX_JOINED = 16
@@ -22,7 +29,7 @@ _PAD_MODES = ("constant", "edge", "reflect", "wrap")
 
 
 @operator("Concat")
-def concat(ctx: Context, *inputs: Tensor, axis: int) -> Tensor:
+def concat(ctx: OpContext, *inputs: View, axis: int) -> View:
     # As in onnxruntime, an empty input that adds nothing to the axis need not match the others.
     parts = [x for x in inputs if x.size or any(x.shape[axis:][:1])] or list(inputs)
     first = parts[0]
@@ -36,7 +43,7 @@ def concat(ctx: Context, *inputs: Tensor, axis: int) -> Tensor:
     return parts[0]
 
 
-def _join(ctx: Context, parts: Sequence[Tensor], axis: int) -> Tensor:
+def _join(ctx: OpContext, parts: Sequence[View], axis: int) -> View:
     """One dispatch of shaders/movement/concat.glsl, which explains the units."""
     if len(parts) == 1:
         return parts[0]
@@ -78,15 +85,15 @@ def _join(ctx: Context, parts: Sequence[Tensor], axis: int) -> Tensor:
 
 @operator("Pad", since=2, host=["pads", "axes"])
 def pad(
-    ctx: Context,
-    data: Tensor,
+    ctx: OpContext,
+    data: View,
     pads: Ints,
-    constant_value: Tensor | None = None,
+    constant_value: View | None = None,
     axes: Ints | None = None,
     *,
     mode: str = "constant",
     value: float = 0.0,
-) -> Tensor:
+) -> View:
     """Negative pads crop first, so that the other modes repeat only what is left."""
     amounts, rank = ints(pads), data.rank
     axes = range(rank) if axes is None else distinct_axes(axes, rank)
@@ -127,7 +134,7 @@ def pad(
     )
 
 
-def _merge_axes(ctx: Context, view: Tensor, shape: Sequence[int], channel_axes: int = 0) -> Tensor:
+def _merge_axes(ctx: OpContext, view: View, shape: Sequence[int], channel_axes: int = 0) -> View:
     """Reshape in at most one dispatch. It packs channels, if told how many axes form them."""
     if merged := view.desc.reshape(shape):
         return view.view(merged)
@@ -142,7 +149,7 @@ def _merge_axes(ctx: Context, view: Tensor, shape: Sequence[int], channel_axes: 
 
 
 @operator("Tile", since=6, host=["repeats"])
-def tile(ctx: Context, x: Tensor, repeats: Ints) -> Tensor:
+def tile(ctx: OpContext, x: View, repeats: Ints) -> View:
     counts = ints(repeats)
     if len(counts) != x.rank or min(counts, default=0) < 0:
         raise InvalidArgumentError(f"cannot repeat {list(x.shape)} by {counts}")
@@ -154,14 +161,14 @@ def tile(ctx: Context, x: Tensor, repeats: Ints) -> Tensor:
     return _merge_axes(ctx, x.view(repeated), shape)
 
 
-def _check_blocks(x: Tensor, blocksize: int, mode: str) -> Shape:
+def _check_blocks(x: View, blocksize: int, mode: str) -> Shape:
     if x.rank != 4 or blocksize < 1 or mode not in ("DCR", "CRD"):
         raise InvalidArgumentError(f"{list(x.shape)} has no {mode!r} blocks of size {blocksize}")
     return x.shape
 
 
 @operator("DepthToSpace")
-def depth_to_space(ctx: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def depth_to_space(ctx: OpContext, x: View, *, blocksize: int, mode: str = "DCR") -> View:
     batch, depth, height, width = _check_blocks(x, blocksize, mode)
     channels, left_over = divmod(depth, blocksize**2)
     if left_over:
@@ -176,7 +183,7 @@ def depth_to_space(ctx: Context, x: Tensor, *, blocksize: int, mode: str = "DCR"
 
 
 @operator("SpaceToDepth")
-def space_to_depth(ctx: Context, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def space_to_depth(ctx: OpContext, x: View, *, blocksize: int, mode: str = "DCR") -> View:
     batch, channels, height, width = _check_blocks(x, blocksize, mode)
     if height % blocksize or width % blocksize:
         raise InvalidArgumentError(f"{height}x{width} does not split into blocks of {blocksize}")
@@ -189,8 +196,8 @@ def space_to_depth(ctx: Context, x: Tensor, *, blocksize: int, mode: str = "DCR"
 
 @operator("ReverseSequence")
 def reverse_sequence(
-    ctx: Context, x: Tensor, sequence_lens: Tensor, *, batch_axis: int = 1, time_axis: int = 0
-) -> Tensor:
+    ctx: OpContext, x: View, sequence_lens: View, *, batch_axis: int = 1, time_axis: int = 0
+) -> View:
     """A length that the host cannot check is clamped to the time axis."""
     if {batch_axis, time_axis} != {0, 1} or sequence_lens.shape != (x.shape[batch_axis],):
         raise InvalidArgumentError(
@@ -210,7 +217,7 @@ def reverse_sequence(
 
 
 @operator("Trilu")
-def trilu(ctx: Context, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+def trilu(ctx: OpContext, x: View, k: View | None = None, *, upper: int = 1) -> View:
     if x.rank < 2 or (k is not None and k.size != 1):
         raise InvalidArgumentError("it takes a tensor of rank 2 or more, and a single k")
     return ctx.compute(
@@ -225,15 +232,15 @@ def trilu(ctx: Context, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -
 
 @operator("Col2Im", types=NUMBERS | {BOOL}, host=["image_shape", "block_shape"])
 def col2im(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     image_shape: Ints,
     block_shape: Ints,
     *,
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
-) -> Tensor:
+) -> View:
     image, block = ints(image_shape), tuple(ints(block_shape))
     rank = len(image)
     dilations, strides = tuple(dilations or [1] * rank), tuple(strides or [1] * rank)
@@ -269,7 +276,7 @@ def col2im(
 
 
 @operator("BitCast")
-def bit_cast(ctx: Context, x: Tensor, *, to: int) -> Tensor:
+def bit_cast(ctx: OpContext, x: View, *, to: int) -> View:
     dtype = as_dtype(to)
     if element_type(dtype).bits != element_type(x.dtype).bits:
         raise InvalidArgumentError(f"{x.dtype} and {dtype} differ in width")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from webgl_engine.codegen.program import BY_AXES
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast
 from webgl_engine.kernels.folds import FOLDS, Fold, norm
 from webgl_engine.kernels.formulas import REALS
@@ -17,11 +17,11 @@ from webgl_engine.kernels.normalization import (
     rescale,
     statistics,
 )
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import distinct_axes, normalize_axis
 from webgl_engine.tensors.dtypes import as_dtype
-from webgl_engine.textures.program import BY_AXES
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 # Unlike the others, it adds its epsilon after taking the root.
 _MEAN_VARIANCE = Method(
@@ -32,17 +32,17 @@ _MEAN_VARIANCE = Method(
 
 @operator("LayerNormalization", types=REALS)
 def layer_normalization(
-    ctx: Context,
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor | None = None,
+    ctx: OpContext,
+    x: View,
+    scale: View,
+    bias: View | None = None,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
     output_count: int = 1,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> tuple[Tensor, ...]:
+) -> tuple[View, ...]:
     axes = range(normalize_axis(axis, x.rank), x.rank)
     _check_broadcast(x.shape, scale=scale, bias=bias)
     affine = Affine(scale, bias, epilogue)
@@ -55,15 +55,15 @@ def layer_normalization(
 
 @operator("RMSNormalization", types=REALS)
 def rms_normalization(
-    ctx: Context,
-    x: Tensor,
-    scale: Tensor,
+    ctx: OpContext,
+    x: View,
+    scale: View,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     axes = range(normalize_axis(axis, x.rank), x.rank)
     _check_broadcast(x.shape, scale=scale)
     affine = Affine(scale, None, epilogue)
@@ -72,14 +72,14 @@ def rms_normalization(
 
 @operator("InstanceNormalization", since=6, types=REALS)
 def instance_normalization(
-    ctx: Context,
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
+    ctx: OpContext,
+    x: View,
+    scale: View,
+    bias: View,
     *,
     epsilon: float = 1e-5,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     check_shapes((_channels(x),), scale=scale, bias=bias)
     affine = Affine(_per_channel(ctx, scale, x), _per_channel(ctx, bias, x), epilogue)
     return normalize(ctx, x, STANDARD, range(2, x.rank), epsilon, affine)
@@ -87,17 +87,17 @@ def instance_normalization(
 
 @operator("GroupNormalization", types=REALS)
 def group_normalization(
-    ctx: Context,
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
+    ctx: OpContext,
+    x: View,
+    scale: View,
+    bias: View,
     *,
     num_groups: int,
     epsilon: float = 1e-5,
     stash_type: int = 1,
     opset: int,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     channels = _channels(x)
     if num_groups < 1 or channels % num_groups:
         raise InvalidArgumentError(f"{channels} channels do not split into {num_groups} groups")
@@ -113,14 +113,14 @@ def group_normalization(
 
 @operator("MeanVarianceNormalization", types=REALS)
 def mean_variance_normalization(
-    ctx: Context, x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
-) -> Tensor:
+    ctx: OpContext, x: View, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> View:
     chosen = sorted(distinct_axes(axes, x.rank)) or range(x.rank)
     return normalize(ctx, x, _MEAN_VARIANCE, chosen, epsilon)
 
 
 @operator("LpNormalization", types=REALS)
-def lp_normalization(ctx: Context, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+def lp_normalization(ctx: OpContext, x: View, *, axis: int = -1, p: int = 2) -> View:
     if p not in (1, 2):
         raise InvalidArgumentError(f"p must be 1 or 2, not {p}")
     fold = norm(p)
@@ -130,8 +130,8 @@ def lp_normalization(ctx: Context, x: Tensor, *, axis: int = -1, p: int = 2) -> 
 
 @operator("LRN", types=REALS)
 def local_response_normalization(
-    ctx: Context, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
-) -> Tensor:
+    ctx: OpContext, x: View, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> View:
     if size < 1:
         raise InvalidArgumentError(f"size must be positive, not {size}")
     return ctx.compute(
@@ -146,7 +146,7 @@ def local_response_normalization(
     )
 
 
-def check_shapes(shape: Sequence[int], **parameters: Tensor) -> None:
+def check_shapes(shape: Sequence[int], **parameters: View) -> None:
     for name, tensor in parameters.items():
         if tensor.shape != tuple(shape):
             raise InvalidArgumentError(
@@ -154,13 +154,13 @@ def check_shapes(shape: Sequence[int], **parameters: Tensor) -> None:
             )
 
 
-def _channels(x: Tensor) -> int:
+def _channels(x: View) -> int:
     if x.rank < 2:
         raise InvalidArgumentError(f"the input needs a batch and channels, not {list(x.shape)}")
     return x.shape[1]
 
 
-def _per_channel(ctx: Context, values: Tensor, x: Tensor, images: int = 1) -> Tensor:
+def _per_channel(ctx: OpContext, values: View, x: View, images: int = 1) -> View:
     """Values for each channel or each group of channels, made to broadcast against x."""
     channels, groups = x.shape[1], values.size // images
     if groups != channels:
@@ -169,7 +169,7 @@ def _per_channel(ctx: Context, values: Tensor, x: Tensor, images: int = 1) -> Te
     return ctx.reshape(values, (images, channels, *(1,) * (x.rank - 2)))
 
 
-def _check_broadcast(shape: Sequence[int], **parameters: Tensor | None) -> None:
+def _check_broadcast(shape: Sequence[int], **parameters: View | None) -> None:
     for name, tensor in parameters.items():
         own = () if tensor is None else tensor.shape
         pairs = zip(reversed(own), reversed(shape), strict=False)

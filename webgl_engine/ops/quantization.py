@@ -1,7 +1,7 @@
 """Conversion to and from quantised types."""
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.reduction import reduce
 from webgl_engine.kernels.terms import Term
 from webgl_engine.ops.registry import operator
@@ -19,15 +19,16 @@ from webgl_engine.tensors.dtypes import (
     integer_info,
     kind_of,
 )
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 
 @operator("QuantizeLinear", types=FLOATS | {INT32})
 def quantize_linear(
-    ctx: Context,
-    x: Tensor,
-    scale: Tensor,
-    zero_point: Tensor | None = None,
+    ctx: OpContext,
+    x: View,
+    scale: View,
+    zero_point: View | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
@@ -35,7 +36,7 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
     opset: int,
-) -> Tensor:
+) -> View:
     dtype = as_dtype(output_dtype) if output_dtype else UINT8
     if zero_point is not None:
         if output_dtype and dtype != zero_point.dtype:
@@ -53,15 +54,15 @@ def quantize_linear(
 
 @operator("DequantizeLinear", types=FLOATS | INTEGERS)
 def dequantize_linear(
-    ctx: Context,
-    x: Tensor,
-    scale: Tensor,
-    zero_point: Tensor | None = None,
+    ctx: OpContext,
+    x: View,
+    scale: View,
+    zero_point: View | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-) -> Tensor:
+) -> View:
     dtype = as_dtype(output_dtype) if output_dtype else scale.dtype
     blocks, scale, zero_point = _aligned(ctx, x, scale, zero_point, axis, block_size)
     steps = centred(blocks, zero_point, FLOAT32 if x.dtype in FLOATS else INT32).cast(FLOAT32)
@@ -69,7 +70,7 @@ def dequantize_linear(
 
 
 @operator("DynamicQuantizeLinear", types=frozenset({FLOAT32}))
-def dynamic_quantize_linear(ctx: Context, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def dynamic_quantize_linear(ctx: OpContext, x: View) -> tuple[View, View, View]:
     zero, one, levels = (Term(ctx.constant(value, FLOAT32)) for value in (0, 1, 255))
     axes = tuple(range(x.rank))
     low = Term(reduce(ctx, x, "min", axes, False)).apply("Min", zero)
@@ -80,7 +81,7 @@ def dynamic_quantize_linear(ctx: Context, x: Tensor) -> tuple[Tensor, Tensor, Te
     return y, scale, zero_point
 
 
-def centred(x: Tensor, zero_point: Tensor | None, dtype: DType) -> Term:
+def centred(x: View, zero_point: View | None, dtype: DType) -> Term:
     """x less its zero point, in a type that holds the difference."""
     return Term(x).cast(dtype) - Term(zero_point).cast(dtype) if zero_point else Term(x).cast(dtype)
 
@@ -99,16 +100,16 @@ def quantized(ratio: Term, dtype: DType, zero_point: Term | None = None, saturat
 
 
 def _aligned(
-    ctx: Context, x: Tensor, scale: Tensor, zero_point: Tensor | None, axis: int, block_size: int
-) -> tuple[Tensor, Tensor, Tensor | None]:
+    ctx: OpContext, x: View, scale: View, zero_point: View | None, axis: int, block_size: int
+) -> tuple[View, View, View | None]:
     """The three, shaped so that broadcasting gives each value of x its own parameters."""
 
-    def align(parameter: Tensor) -> Tensor:
+    def align(parameter: View) -> View:
         if parameter.size == 1:
             return parameter.reshape(())
         position = normalize_axis(axis, x.rank)
         before, extent, after = x.shape[:position], x.shape[position], x.shape[position + 1 :]
-        count = -(-extent // max(block_size, 1))
+        count = ceil_div(extent, max(block_size, 1))
         wanted = (*before, count, *after) if block_size > 0 else (extent,)
         if parameter.shape != wanted:
             raise InvalidArgumentError(

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.conv import convolve
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.terms import Term
 from webgl_engine.kernels.window import Window
 from webgl_engine.ops.quantization import centred, quantized
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import FLOAT32, FLOATS, INT8, INT16, INT32, UINT8
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 _BYTES = frozenset({INT8, UINT8})
 _CONV_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
@@ -23,14 +23,14 @@ _CONV_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "s
 
 @operator("MatMulInteger", types=_BYTES)
 def matmul_integer(
-    ctx: Context,
-    a: Tensor,
-    b: Tensor,
-    a_zero_point: Tensor | None = None,
-    b_zero_point: Tensor | None = None,
+    ctx: OpContext,
+    a: View,
+    b: View,
+    a_zero_point: View | None = None,
+    b_zero_point: View | None = None,
     *,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     if a_zero_point := _unless_zero(ctx, a_zero_point):
         a = centred(a, _per_row(a_zero_point), INT16).evaluate(ctx)
     b_zero_point = _unless_zero(ctx, b_zero_point)
@@ -47,16 +47,16 @@ def matmul_integer(
 
 @operator("QLinearMatMul", types=_BYTES | FLOATS)
 def qlinear_matmul(
-    ctx: Context,
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero_point: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero_point: Tensor,
-    y_scale: Tensor,
-    y_zero_point: Tensor,
-) -> Tensor:
+    ctx: OpContext,
+    a: View,
+    a_scale: View,
+    a_zero_point: View,
+    b: View,
+    b_scale: View,
+    b_zero_point: View,
+    y_scale: View,
+    y_zero_point: View,
+) -> View:
     scales = _per_row(a_scale), _per_column(b_scale), _per_row(y_scale)
     epilogue = _requantization(ctx, *scales, _per_row(y_zero_point))
     if {a.dtype, b.dtype} <= _BYTES:
@@ -68,17 +68,17 @@ def qlinear_matmul(
 
 @operator("ConvInteger", types=_BYTES, attributes=_CONV_ATTRIBUTES)
 def conv_integer(
-    ctx: Context,
-    x: Tensor,
-    w: Tensor,
-    x_zero_point: Tensor | None = None,
-    w_zero_point: Tensor | None = None,
+    ctx: OpContext,
+    x: View,
+    w: View,
+    x_zero_point: View | None = None,
+    w_zero_point: View | None = None,
     *,
     group: int = 1,
     kernel_shape: Sequence[int] | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
     **geometry: Any,
-) -> Tensor:
+) -> View:
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise InvalidArgumentError(f"kernel_shape {kernel_shape} is not that of W, {w.shape}")
     window = Window.over(x.shape[2:], w.shape[2:], **geometry)
@@ -92,18 +92,18 @@ def conv_integer(
 
 @operator("QLinearConv", types=_BYTES, attributes=_CONV_ATTRIBUTES)
 def qlinear_conv(
-    ctx: Context,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero_point: Tensor,
-    w: Tensor,
-    w_scale: Tensor,
-    w_zero_point: Tensor,
-    y_scale: Tensor,
-    y_zero_point: Tensor,
-    b: Tensor | None = None,
+    ctx: OpContext,
+    x: View,
+    x_scale: View,
+    x_zero_point: View,
+    w: View,
+    w_scale: View,
+    w_zero_point: View,
+    y_scale: View,
+    y_zero_point: View,
+    b: View | None = None,
     **attributes: Any,
-) -> Tensor:
+) -> View:
     scales = _single(x_scale), _per_filter(w_scale, w, w.rank - 2), _single(y_scale)
     epilogue = _requantization(ctx, *scales, _single(y_zero_point))
     if b is not None:
@@ -112,7 +112,7 @@ def qlinear_conv(
 
 
 def _requantization(
-    ctx: Context, a_scale: Tensor, b_scale: Tensor, y_scale: Tensor, y_zero_point: Tensor
+    ctx: OpContext, a_scale: View, b_scale: View, y_scale: View, y_zero_point: View
 ) -> Epilogue:
     """From sums to the output's steps. One float32 multiplier rounds as onnxruntime's does."""
     a, b, y = (Term(scale).cast(FLOAT32) for scale in (a_scale, b_scale, y_scale))
@@ -120,28 +120,28 @@ def _requantization(
     return quantized(steps, y_zero_point.dtype, Term(y_zero_point)).epilogue()
 
 
-def _unless_zero(ctx: Context, zero_point: Tensor | None) -> Tensor | None:
+def _unless_zero(ctx: OpContext, zero_point: View | None) -> View | None:
     """Symmetric quantisation stores zero points that are all 0, and need no work."""
     if zero_point is None or not zero_point.size or not ctx.is_fixed(zero_point):
         return zero_point
     return zero_point if ctx.host_value(zero_point).any() else None
 
 
-def _single(parameter: Tensor) -> Tensor:
+def _single(parameter: View) -> View:
     if parameter.size != 1:
         raise InvalidArgumentError(f"expected one scale or zero point, not {parameter.size}")
     return parameter.reshape(())
 
 
-def _per_column(parameter: Tensor) -> Tensor:
+def _per_column(parameter: View) -> View:
     return _single(parameter) if parameter.size == 1 else parameter
 
 
-def _per_row(parameter: Tensor) -> Tensor:
+def _per_row(parameter: View) -> View:
     return _per_column(parameter.reshape((parameter.size, 1)) if parameter.rank == 1 else parameter)
 
 
-def _per_filter(parameter: Tensor, w: Tensor, later_axes: int) -> Tensor:
+def _per_filter(parameter: View, w: View, later_axes: int) -> View:
     if parameter.shape == w.shape[:1]:
         return parameter.reshape((parameter.size, *(1,) * later_axes))
     return _single(parameter)

@@ -10,8 +10,8 @@ import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.graph.ir import Node
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import apply, cast
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.sorting import argsort
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import (
@@ -20,24 +20,14 @@ from webgl_engine.tensors.dtypes import (
     FLOAT64,
     FLOATS,
     TEXTURE_TYPES,
-    UINT32,
     Array,
     DType,
     as_dtype,
 )
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 _REALS = FLOATS | {FLOAT64}
 _FIRST_OPSET_WITH_BOOL_MASK = 10
-
-
-def _next_key(ctx: Context, node: Node) -> Tensor:
-    if ("random", id(node)) not in ctx.state:
-        seed = node.attributes.get("seed")
-        bits = None if seed is None else int(np.float64(seed).view(np.uint64))
-        ctx.state["random", id(node)] = np.random.default_rng(bits)
-    generator = ctx.state["random", id(node)]
-    return ctx.per_run(UINT32, (2,), lambda: generator.integers(2**32, size=2, dtype=UINT32))
 
 
 def _working_type(dtype: DType) -> DType:
@@ -47,7 +37,7 @@ def _working_type(dtype: DType) -> DType:
 
 
 def _draw(
-    ctx: Context,
+    ctx: OpContext,
     node: Node,
     dtype: DType,
     shape: Sequence[int],
@@ -55,18 +45,18 @@ def _draw(
     scale: float = 1.0,
     *,
     normal: bool = False,
-) -> Tensor:
+) -> View:
     """`shift + scale * x`, for x uniform in [0, 1) or standard normal."""
     working = _working_type(dtype)
     inputs = {
-        "seed": _next_key(ctx, node),
+        "seed": ctx.random_key(node),
         "shift": ctx.constant(shift, working),
         "scale": ctx.constant(scale, working),
     }
     return ctx.compute("generators/random", inputs, dtype, shape, constants={"normal": normal})
 
 
-def _result_type(like: Tensor | None, dtype: int | None) -> DType:
+def _result_type(like: View | None, dtype: int | None) -> DType:
     if dtype is not None:
         return as_dtype(dtype)
     return FLOAT32 if like is None else like.dtype
@@ -74,8 +64,8 @@ def _result_type(like: Tensor | None, dtype: int | None) -> DType:
 
 @operator("RandomUniform", "RandomUniformLike", types=TEXTURE_TYPES)
 def random_uniform(
-    ctx: Context,
-    like: Tensor | None = None,
+    ctx: OpContext,
+    like: View | None = None,
     *,
     shape: Sequence[int] = (),
     dtype: int | None = None,
@@ -83,15 +73,15 @@ def random_uniform(
     high: float = 1.0,
     seed: float | None = None,
     node: Node,
-) -> Tensor:
+) -> View:
     shape = shape if like is None else like.shape
     return _draw(ctx, node, _result_type(like, dtype), shape, low, high - low)
 
 
 @operator("RandomNormal", "RandomNormalLike", types=TEXTURE_TYPES)
 def random_normal(
-    ctx: Context,
-    like: Tensor | None = None,
+    ctx: OpContext,
+    like: View | None = None,
     *,
     shape: Sequence[int] = (),
     dtype: int | None = None,
@@ -99,15 +89,15 @@ def random_normal(
     scale: float = 1.0,
     seed: float | None = None,
     node: Node,
-) -> Tensor:
+) -> View:
     shape = shape if like is None else like.shape
     return _draw(ctx, node, _result_type(like, dtype), shape, mean, scale, normal=True)
 
 
 @operator("Bernoulli", types=_REALS)
 def bernoulli(
-    ctx: Context, x: Tensor, *, dtype: int | None = None, seed: float | None = None, node: Node
-) -> Tensor:
+    ctx: OpContext, x: View, *, dtype: int | None = None, seed: float | None = None, node: Node
+) -> View:
     chances = cast(ctx, x, _working_type(x.dtype))
     hits = apply(ctx, "Less", _draw(ctx, node, chances.dtype, x.shape), chances)
     return cast(ctx, hits, _result_type(x, dtype))
@@ -115,21 +105,21 @@ def bernoulli(
 
 @operator("Multinomial", types=_REALS)
 def multinomial(
-    ctx: Context,
-    logits: Tensor,
+    ctx: OpContext,
+    logits: View,
     *,
     dtype: int = 6,
     sample_size: int = 1,
     seed: float | None = None,
     node: Node,
-) -> Tensor:
+) -> View:
     if logits.rank != 2 or not logits.shape[1]:
         raise InvalidArgumentError(f"the shape {list(logits.shape)} is not [batch, classes]")
     batch, classes = logits.shape
     repeated = ctx.broadcast(
         ctx.reshape(logits, (batch, 1, classes)), (batch, sample_size, classes)
     )
-    inputs = {"logits": repeated, "seed": _next_key(ctx, node)}
+    inputs = {"logits": repeated, "seed": ctx.random_key(node)}
     noisy = ctx.compute("generators/gumbel", inputs, _working_type(logits.dtype), repeated.shape)
     winners = argsort(ctx, noisy, 1, descending=True)
     return cast(ctx, ctx.reshape(winners, (batch, sample_size)), as_dtype(dtype))
@@ -137,14 +127,14 @@ def multinomial(
 
 @operator("Dropout", since=7, types=_REALS, host=["ratio", "training_mode"])
 def dropout(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     ratio: Array | float | None = None,
     training_mode: Array | None = None,
     *,
     seed: int | None = None,
     node: Node,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[View, View]:
     rate = 0.5 if ratio is None else float(np.asarray(ratio).item())
     if training_mode is None or not training_mode.item() or rate == 0:
         mask_type = BOOL if node.opset >= _FIRST_OPSET_WITH_BOOL_MASK else x.dtype

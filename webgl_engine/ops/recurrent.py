@@ -6,17 +6,17 @@ A step serves both directions. Narrow floats are computed in float32 throughout.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from webgl_engine.codegen.program import BY_AXES, Access
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import cast
 from webgl_engine.kernels.formulas import REALS
 from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.ops.movement import concat
 from webgl_engine.ops.registry import operator
 from webgl_engine.ops.sequences import stack
-from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, INT32, Array, Shape
-from webgl_engine.textures.program import BY_AXES, Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, INT32, Shape
+from webgl_engine.textures.tensor import View
 
 _ATTRIBUTES = (
     "activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size",
@@ -49,37 +49,37 @@ class _Cell(NamedTuple):
 
 
 @operator("RNN", types=REALS, attributes=_ATTRIBUTES)
-def rnn(ctx: Context, *inputs: Any, **attributes: Any) -> tuple[Tensor, ...]:
+def rnn(ctx: OpContext, *inputs: Any, **attributes: Any) -> tuple[View, ...]:
     return _layer(ctx, _Cell(1, ("tanh",), ("rnn",)), *inputs, **attributes)
 
 
 @operator("GRU", types=REALS, attributes=_ATTRIBUTES)
 def gru(
-    ctx: Context, *inputs: Any, linear_before_reset: int = 0, **attributes: Any
-) -> tuple[Tensor, ...]:
+    ctx: OpContext, *inputs: Any, linear_before_reset: int = 0, **attributes: Any
+) -> tuple[View, ...]:
     passes = ("gru",) if linear_before_reset else ("gates", "candidate")
     return _layer(ctx, _Cell(3, ("sigmoid", "tanh"), passes), *inputs, **attributes)
 
 
 @operator("LSTM", types=REALS, attributes=_ATTRIBUTES)
 def lstm(
-    ctx: Context, *inputs: Any, input_forget: int = 0, **attributes: Any
-) -> tuple[Tensor, ...]:
+    ctx: OpContext, *inputs: Any, input_forget: int = 0, **attributes: Any
+) -> tuple[View, ...]:
     cell = _Cell(4, ("sigmoid", "tanh", "tanh"), ("lstm",), bool(input_forget))
     return _layer(ctx, cell, *inputs, **attributes)
 
 
 def _layer(
-    ctx: Context,
+    ctx: OpContext,
     cell: _Cell,
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    b: Tensor | None = None,
-    sequence_lens: Tensor | None = None,
-    initial_h: Tensor | None = None,
-    initial_c: Tensor | None = None,
-    p: Tensor | None = None,
+    x: View,
+    w: View,
+    r: View,
+    b: View | None = None,
+    sequence_lens: View | None = None,
+    initial_h: View | None = None,
+    initial_c: View | None = None,
+    p: View | None = None,
     *,
     direction: str = "forward",
     hidden_size: int | None = None,
@@ -87,7 +87,7 @@ def _layer(
     clip: float | None = None,
     output_sequence: int = 0,
     **activations: Any,
-) -> tuple[Tensor, ...]:
+) -> tuple[View, ...]:
     """Y and the final states. All comes and goes time first, or with `layout` batch first."""
     if direction not in _BACKWARDS:
         raise InvalidArgumentError(f"direction cannot be {direction!r}")
@@ -98,14 +98,14 @@ def _layer(
     steps, batch, features = (x.shape[axis] for axis in swap)
     ways, gates, units = len(backwards), cell.gates, hidden_size or r.shape[-1]
 
-    def given(name: str, tensor: Tensor | None, shape: Shape) -> Tensor:
+    def given(name: str, tensor: View | None, shape: Shape) -> View:
         if tensor is None:
             return ctx.broadcast(ctx.constant(0, dtype), shape)
         if tensor.shape != shape:
             raise InvalidArgumentError(f"{name} has shape {list(tensor.shape)}, not {list(shape)}")
         return cast(ctx, tensor, dtype)
 
-    def gates_last(tensor: Tensor, *outer: int, count: int = gates) -> Tensor:
+    def gates_last(tensor: View, *outer: int, count: int = gates) -> View:
         return ctx.move_last(ctx.reshape(tensor, (*outer, count, units)), len(outer))
 
     w = ctx.reshape(
@@ -132,7 +132,7 @@ def _layer(
         "input_forget": cell.input_forget,
     }
 
-    def run(kind: str, step: int, states: dict[str, Tensor]) -> list[Tensor]:
+    def run(kind: str, step: int, states: dict[str, View]) -> list[View]:
         times = tuple(steps - 1 - step if backward else step for backward in backwards)
         result = ctx.compute(
             "recurrent/step",
@@ -171,17 +171,12 @@ def _layer(
     return tuple(cast(ctx, result, x.dtype) for result in results)
 
 
-def _lengths(ctx: Context, lengths: Tensor | None, steps: int, batch: int) -> Tensor:
+def _lengths(ctx: OpContext, lengths: View | None, steps: int, batch: int) -> View:
     if lengths is None:
         return ctx.broadcast(ctx.constant(steps, INT32), (batch,))
     if (lengths.dtype, lengths.shape) != (INT32, (batch,)):
         raise InvalidArgumentError(f"sequence_lens must be {batch} int32 values, not {lengths!r}")
-
-    def check(values: Array) -> None:
-        if ((values < 0) | (values > steps)).any():
-            raise InvalidArgumentError(f"sequence_lens {values.tolist()} are outside 0 to {steps}")
-
-    ctx.check(lengths, check)
+    ctx.check_range(lengths, 0, steps, what="sequence length")
     return lengths
 
 
@@ -209,7 +204,7 @@ def _activations(
     return by_direction, parameters(0, activation_alpha), parameters(1, activation_beta)
 
 
-def _in_time_order(ctx: Context, y: Tensor, backwards: Sequence[bool]) -> Tensor:
+def _in_time_order(ctx: OpContext, y: View, backwards: Sequence[bool]) -> View:
     """From [step, direction, ...] to [time, direction, ...]."""
     parts = [
         y.view(y.desc.slice(1, way, way + 1).slice(0, None, None, -1 if backward else 1))

@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.tensors.dtypes import FLOAT64, TEXTURE_TYPES, DType
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 # A tensor, a sequence, or an optional that holds nothing.
-Value: TypeAlias = "Tensor | list[Value] | None"
+Value: TypeAlias = "View | list[Value] | None"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Keyword arguments that the runtime supplies to an operator that declares them.

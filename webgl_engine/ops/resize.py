@@ -6,37 +6,37 @@ from typing import TypeAlias
 
 import numpy as np
 
+from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.channelwise import compute_channelwise, interpolate_as_reals
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.resize_taps import Axis, Filter, tap_table
 from webgl_engine.ops.registry import operator
-from webgl_engine.tensors.desc import distinct_axes, ints
+from webgl_engine.tensors.desc import check_size, distinct_axes, ints
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, Array, DType, Shape
-from webgl_engine.textures.program import Access
-from webgl_engine.textures.tensor import Tensor, check_size
+from webgl_engine.textures.tensor import View
 
 Floats: TypeAlias = Sequence[float] | Array
 
 
 @operator("Upsample", "Resize", since=7, host=["scales"])
 def upsample(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     scales: Floats,
     *,
     mode: str = "nearest",
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     plan = dict(enumerate(_by_scales(x.shape, scales)))
     return _resize(ctx, x, plan, Filter("linear" if mode == "bilinear" else mode), 0.0, epilogue)
 
 
 @operator("Resize", since=11, host=["roi", "scales", "sizes"])
 def resize(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     roi: Array | None = None,
     scales: Array | None = None,
     sizes: Array | None = None,
@@ -51,7 +51,7 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     axes = distinct_axes(axes or range(x.rank), x.rank)
     extents = tuple(x.shape[axis] for axis in axes)
     # Opset 11 has no way to omit these inputs, so exporters pass empty ones.
@@ -103,8 +103,8 @@ def _by_sizes(extents: Shape, sizes: list[int], policy: str) -> list[Axis]:
 
 
 def _resize(
-    ctx: Context, x: Tensor, plan: dict[int, Axis], style: Filter, fill: float, epilogue: Epilogue
-) -> Tensor:
+    ctx: OpContext, x: View, plan: dict[int, Axis], style: Filter, fill: float, epilogue: Epilogue
+) -> View:
     if style.mode not in ("nearest", "linear", "cubic"):
         raise InvalidArgumentError(f"mode cannot be {style.mode!r}")
     shape = _resized_shape(x, plan)
@@ -125,7 +125,7 @@ def _resize(
     if style.mode == "nearest":
         return _resample(ctx, x, plan, style, fill, x.dtype, epilogue)
 
-    def blend(source: Tensor, last: Epilogue = NO_EPILOGUE) -> Tensor:
+    def blend(source: View, last: Epilogue = NO_EPILOGUE) -> View:
         dtype, rest = source.dtype, dict(plan)
         # Wide filters take one axis at a time, the most shrinking first.
         if style.antialias or style.mode == "cubic":
@@ -138,7 +138,7 @@ def _resize(
     return epilogue.apply(ctx, interpolate_as_reals(ctx, x, blend))
 
 
-def _resized_shape(x: Tensor, plan: dict[int, Axis]) -> Shape:
+def _resized_shape(x: View, plan: dict[int, Axis]) -> Shape:
     return tuple(plan[axis].resized if axis in plan else size for axis, size in enumerate(x.shape))
 
 
@@ -147,14 +147,14 @@ def _real(dtype: DType) -> DType:
 
 
 def _resample(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     plan: dict[int, Axis],
     style: Filter,
     fill: float,
     dtype: DType,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     """One dispatch, for all the axes of the plan."""
     shape = _resized_shape(x, plan)
     tables = [tap_table(change, style, _real(dtype)) for change in plan.values()]

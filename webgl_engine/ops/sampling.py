@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
-
+from webgl_engine.codegen.program import BY_AXES, Access
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.channelwise import compute_channelwise, interpolate_as_reals
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.formulas import ANY, REALS
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.window import Window
 from webgl_engine.ops.convolution import conv
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import ints
 from webgl_engine.tensors.dtypes import Array, Shape
-from webgl_engine.textures.program import BY_AXES, Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 # A box far larger than its image must not hold the GPU for good.
@@ -26,21 +24,21 @@ _MAX_SAMPLES_PER_BIN = 1 << 20
 
 @operator("GridSample", types=ANY)
 def grid_sample(
-    ctx: Context,
-    x: Tensor,
-    grid: Tensor,
+    ctx: OpContext,
+    x: View,
+    grid: View,
     *,
     align_corners: int = 0,
     mode: str = "linear",
     padding_mode: str = "zeros",
-) -> Tensor:
+) -> View:
     mode, rank = mode.removeprefix("bi"), x.rank - 2
     if mode not in _TAPS or padding_mode not in ("zeros", "border", "reflection"):
         raise InvalidArgumentError(f"unknown mode {mode!r} or padding_mode {padding_mode!r}")
     if grid.rank != x.rank or grid.shape[0] != x.shape[0] or grid.shape[-1] != rank or rank < 1:
         raise InvalidArgumentError(f"the grid {list(grid.shape)} does not fit {list(x.shape)}")
 
-    def sample(image: Tensor) -> Tensor:
+    def sample(image: View) -> View:
         return compute_channelwise(
             ctx,
             "sampling/grid_sample",
@@ -60,7 +58,7 @@ def grid_sample(
 
 
 @operator("AffineGrid", types=REALS, host=["size"])
-def affine_grid(ctx: Context, theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor:
+def affine_grid(ctx: OpContext, theta: View, size: Array, *, align_corners: int = 0) -> View:
     batch, _, *sides = ints(size)
     if min(sides, default=-1) < 0:
         raise InvalidArgumentError(f"{ints(size)} is not the shape of an image")
@@ -78,12 +76,12 @@ def affine_grid(ctx: Context, theta: Tensor, size: Array, *, align_corners: int 
 
 @operator("DeformConv", types=REALS)
 def deform_conv(
-    ctx: Context,
-    x: Tensor,
-    w: Tensor,
-    offsets: Tensor,
-    b: Tensor | None = None,
-    mask: Tensor | None = None,
+    ctx: OpContext,
+    x: View,
+    w: View,
+    offsets: View,
+    b: View | None = None,
+    mask: View | None = None,
     *,
     dilations: Sequence[int] | None = None,
     group: int = 1,
@@ -92,7 +90,7 @@ def deform_conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
-) -> Tensor:
+) -> View:
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise InvalidArgumentError(f"kernel_shape {kernel_shape} is not that of W, {w.shape}")
     window = Window.over(x.shape[2:], w.shape[2:], strides, dilations, pads)
@@ -128,10 +126,10 @@ def deform_conv(
 
 @operator("RoiAlign", types=REALS)
 def roi_align(
-    ctx: Context,
-    x: Tensor,
-    rois: Tensor,
-    batch_indices: Tensor,
+    ctx: OpContext,
+    x: View,
+    rois: View,
+    batch_indices: View,
     *,
     coordinate_transformation_mode: str | None = None,
     mode: str = "avg",
@@ -140,7 +138,7 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
     opset: int,
-) -> Tensor:
+) -> View:
     default = "half_pixel" if opset >= 16 else "output_half_pixel"
     transform = coordinate_transformation_mode or default
     if mode not in ("avg", "max") or transform not in ("half_pixel", "output_half_pixel"):
@@ -163,8 +161,8 @@ def roi_align(
 
 @operator("MaxRoiPool", types=REALS)
 def max_roi_pool(
-    ctx: Context, x: Tensor, rois: Tensor, *, pooled_shape: Shape, spatial_scale: float = 1.0
-) -> Tensor:
+    ctx: OpContext, x: View, rois: View, *, pooled_shape: Shape, spatial_scale: float = 1.0
+) -> View:
     _require_shape("rois", rois, (*rois.shape[:1], 5))
     _check_batches(ctx, ctx.slice(rois, 1, 0, 1), x.shape[0])
     shader, bins = "sampling/max_roi_pool", tuple(pooled_shape)
@@ -172,16 +170,16 @@ def max_roi_pool(
 
 
 def _pool_boxes(
-    ctx: Context,
+    ctx: OpContext,
     shader: str,
-    x: Tensor,
-    rois: Tensor,
+    x: View,
+    rois: View,
     bins: Shape,
     samples: int,
     inputs: dict[str, Input],
     constants: dict[str, Any],
     **uniforms: float,
-) -> Tensor:
+) -> View:
     """With no count of `samples` for a bin, the plan is for a box as large as the image."""
     if x.rank != 4 or len(bins) != 2 or min(bins) < 1:
         raise InvalidArgumentError(f"cannot pool {list(x.shape)} into bins of {list(bins)}")
@@ -203,14 +201,10 @@ def _pool_boxes(
     )
 
 
-def _require_shape(name: str, tensor: Tensor, shape: Shape) -> None:
+def _require_shape(name: str, tensor: View, shape: Shape) -> None:
     if tensor.shape != shape:
         raise InvalidArgumentError(f"{name} must be {list(shape)}, not {list(tensor.shape)}")
 
 
-def _check_batches(ctx: Context, indices: Tensor, count: int) -> None:
-    def test(values: Array) -> None:
-        if np.any((values < 0) | (values >= count)):
-            raise InvalidArgumentError(f"a box's batch index is outside a batch of {count}")
-
-    ctx.check(indices, test)
+def _check_batches(ctx: OpContext, indices: View, count: int) -> None:
+    ctx.check_range(indices, 0, count - 1, what="batch index")

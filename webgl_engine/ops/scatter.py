@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from webgl_engine.codegen.program import BY_AXES, Access, Glsl
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import apply, cast
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.sorting import ONE_PER_TEXEL, argsort
 from webgl_engine.ops.indexing import check_elementwise_indices, check_range, gather, index_tuples
 from webgl_engine.ops.registry import operator
-from webgl_engine.tensors.desc import Ints, ints, normalize_axis
+from webgl_engine.tensors.desc import Ints, check_size, ints, normalize_axis
 from webgl_engine.tensors.dtypes import (
     BOOL,
     FLOAT32,
@@ -32,8 +33,7 @@ from webgl_engine.tensors.dtypes import (
     Shape,
     kind_of,
 )
-from webgl_engine.textures.program import BY_AXES, Access, Glsl
-from webgl_engine.textures.tensor import Tensor, check_size
+from webgl_engine.textures.tensor import View
 
 _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 _BOOL_COMBINERS = _COMBINERS | {"add": "maximum", "mul": "minimum"}
@@ -44,12 +44,12 @@ _RADIX = 16
 class _Routes(NamedTuple):
     """Where updates go. In `order` their targets ascend; `last` is each row's last place in it."""
 
-    order: Tensor
-    sorted_targets: Tensor
-    last: Tensor
+    order: View
+    sorted_targets: View
+    last: View
 
 
-def _invert(ctx: Context, targets: Tensor, rows: int) -> _Routes:
+def _invert(ctx: OpContext, targets: View, rows: int) -> _Routes:
     order = argsort(ctx, targets)
     sorted_targets = gather(ctx, targets, order)
     last = ctx.compute(
@@ -64,14 +64,14 @@ def _invert(ctx: Context, targets: Tensor, rows: int) -> _Routes:
 
 
 def _write(
-    ctx: Context, data: Tensor, updates: Tensor, combine: str | None = None, **tables: Tensor
-) -> Tensor:
+    ctx: OpContext, data: View, updates: View, combine: str | None = None, **tables: View
+) -> View:
     inputs: dict[str, Input] = {"data": (data, BY_AXES), "updates": (updates, BY_AXES), **tables}
     constants = {"combine": combine and Glsl(combine)}
     return ctx.compute("scatter/write", inputs, data.dtype, data.shape, constants=constants)
 
 
-def _reduce(ctx: Context, data: Tensor, updates: Tensor, routes: _Routes, combine: str) -> Tensor:
+def _reduce(ctx: OpContext, data: View, updates: View, routes: _Routes, combine: str) -> View:
     """A scan in passes, since any number of updates may share a target."""
     dtype = FLOAT32 if data.dtype in FLOATS else data.dtype
     order, reach = {"order": routes.order}, 1
@@ -90,7 +90,7 @@ def _reduce(ctx: Context, data: Tensor, updates: Tensor, routes: _Routes, combin
     return _write(ctx, data, updates, combine, last=routes.last)
 
 
-def _mean(ctx: Context, data: Tensor, updates: Tensor, targets: Tensor, routes: _Routes) -> Tensor:
+def _mean(ctx: OpContext, data: View, updates: View, targets: View, routes: _Routes) -> View:
     """Each value is divided before it is added, so that no sum overflows."""
     dtype, kind = data.dtype, kind_of(data.dtype)
     wide = FLOAT32 if dtype in FLOATS else {"float": FLOAT64, "int": INT64, "uint": UINT64}[kind]
@@ -99,7 +99,7 @@ def _mean(ctx: Context, data: Tensor, updates: Tensor, targets: Tensor, routes: 
     data, updates = cast(ctx, data, wide), cast(ctx, updates, wide)
     update_counts = gather(ctx, counts, targets)
 
-    def total(op_type: str, **attributes: int) -> Tensor:
+    def total(op_type: str, **attributes: int) -> View:
         own = apply(ctx, op_type, data, counts, **attributes)
         shares = apply(ctx, op_type, updates, update_counts, **attributes)
         return _reduce(ctx, own, shares, routes, "add")
@@ -114,14 +114,14 @@ def _mean(ctx: Context, data: Tensor, updates: Tensor, targets: Tensor, routes: 
 
 
 def _scatter_rows(
-    ctx: Context, data: Tensor, targets: Tensor | Array, updates: Tensor, reduction: str
-) -> Tensor:
+    ctx: OpContext, data: View, targets: View | Array, updates: View, reduction: str
+) -> View:
     """`targets` names a row of `data` for each update, or -1. On the host, it is inverted there."""
     if not data.size or not updates.size:
         return data
     shape, columns = data.shape, updates.size // targets.size
     data, updates = (ctx.reshape(x, (x.size // columns, columns)) for x in (data, updates))
-    if not isinstance(targets, Tensor):
+    if not isinstance(targets, View):
         last = np.full(data.shape[0], -1, INT32)
         np.maximum.at(last, targets.reshape(-1), np.arange(targets.size, dtype=INT32))
         return _write(ctx, data, updates, last=ctx.constant(last)).reshape(shape)
@@ -138,7 +138,7 @@ def _scatter_rows(
     return ctx.reshape(result, shape)
 
 
-def _check_updates(data: Tensor, updates: Tensor, shape: Shape, reduction: str = "none") -> None:
+def _check_updates(data: View, updates: View, shape: Shape, reduction: str = "none") -> None:
     if updates.shape != shape or updates.dtype != data.dtype:
         raise InvalidArgumentError(
             f"the updates must be {data.dtype}{list(shape)}, "
@@ -150,14 +150,14 @@ def _check_updates(data: Tensor, updates: Tensor, shape: Shape, reduction: str =
 
 @operator("Scatter", "ScatterElements", types=TEXTURE_TYPES)
 def scatter_elements(
-    ctx: Context,
-    data: Tensor,
-    indices: Tensor,
-    updates: Tensor,
+    ctx: OpContext,
+    data: View,
+    indices: View,
+    updates: View,
     *,
     axis: int = 0,
     reduction: str = "none",
-) -> Tensor:
+) -> View:
     axis = normalize_axis(axis, data.rank)
     check_elementwise_indices(ctx, data, indices, axis)
     _check_updates(data, updates, indices.shape, reduction)
@@ -179,8 +179,8 @@ def scatter_elements(
 
 @operator("ScatterND", types=TEXTURE_TYPES)
 def scatter_nd(
-    ctx: Context, data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
-) -> Tensor:
+    ctx: OpContext, data: View, indices: View, updates: View, *, reduction: str = "none"
+) -> View:
     if not indices.rank or indices.shape[-1] > data.rank:
         raise InvalidArgumentError(
             f"indices of shape {list(indices.shape)} do not fit {list(data.shape)}"
@@ -211,15 +211,15 @@ def _positions(coordinates: Sequence[Array], shape: Shape) -> Array:
 
 @operator("MaxUnpool", host=["output_shape"])
 def max_unpool(
-    ctx: Context,
-    x: Tensor,
-    indices: Tensor,
+    ctx: OpContext,
+    x: View,
+    indices: View,
     output_shape: Ints | None = None,
     *,
     kernel_shape: Sequence[int],
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
-) -> Tensor:
+) -> View:
     """A negative index is refused on the host; a computed one counts from the end."""
     if output_shape is None:
         rank = len(kernel_shape)
@@ -240,14 +240,14 @@ def max_unpool(
 
 @operator("TensorScatter")
 def tensor_scatter(
-    ctx: Context,
-    cache: Tensor,
-    update: Tensor,
-    write_indices: Tensor | None = None,
+    ctx: OpContext,
+    cache: View,
+    update: View,
+    write_indices: View | None = None,
     *,
     axis: int = -2,
     mode: str = "linear",
-) -> Tensor:
+) -> View:
     axis = normalize_axis(axis, cache.rank)
     steps, inner = cache.shape[axis], cache.shape[axis + 1 :]
     count = min(update.shape[axis], steps)

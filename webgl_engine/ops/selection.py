@@ -9,9 +9,10 @@ from math import prod
 
 import numpy as np
 
+from webgl_engine.codegen.program import BY_AXES, Access
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import apply, cast
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.sorting import ONE_PER_TEXEL, argsort, differs_from_previous
 from webgl_engine.ops.indexing import gather, gather_elements
 from webgl_engine.ops.registry import operator
@@ -27,8 +28,8 @@ from webgl_engine.tensors.dtypes import (
     UINT32,
     Array,
 )
-from webgl_engine.textures.program import BY_AXES, Access
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 # The boxes of each class that one round of suppression decides.
 _BOXES_PER_ROUND = 256
@@ -36,8 +37,8 @@ _BOXES_PER_ROUND = 256
 
 @operator("TopK", types=NUMBERS, host=["k"])
 def top_k(
-    ctx: Context, x: Tensor, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> tuple[Tensor, Tensor]:
+    ctx: OpContext, x: View, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[View, View]:
     """The results are always sorted, and NaN counts as the largest value."""
     axis, count = normalize_axis(axis, x.rank), np.asarray(k).item()
     if not 0 <= count <= x.shape[axis]:
@@ -48,7 +49,7 @@ def top_k(
 
 
 @operator("NonZero", types=TEXTURE_TYPES)
-def non_zero(ctx: Context, x: Tensor) -> Tensor:
+def non_zero(ctx: OpContext, x: View) -> View:
     if ctx.is_fixed(x):
         return ctx.constant(np.argwhere(ctx.host_value(x)).T, INT64)
     ctx.stop_recording()
@@ -56,7 +57,7 @@ def non_zero(ctx: Context, x: Tensor) -> Tensor:
 
 
 @operator("Compress")
-def compress(ctx: Context, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+def compress(ctx: OpContext, x: View, condition: View, *, axis: int | None = None) -> View:
     if axis is None:
         x, axis = ctx.reshape(x, (x.size,)), 0
     if condition.rank != 1:
@@ -67,8 +68,8 @@ def compress(ctx: Context, x: Tensor, condition: Tensor, *, axis: int | None = N
 
 @operator("Unique", types=TEXTURE_TYPES)
 def unique(
-    ctx: Context, x: Tensor, *, axis: int | None = None, sorted: int = 1
-) -> tuple[Tensor, ...]:
+    ctx: OpContext, x: View, *, axis: int | None = None, sorted: int = 1
+) -> tuple[View, ...]:
     """All NaNs count as one value, and so do both zeros."""
     ctx.stop_recording()
     if axis is None:
@@ -105,15 +106,15 @@ class _Contest:
 
 @operator("NonMaxSuppression", types=FLOATS, host=["limit"])
 def non_max_suppression(
-    ctx: Context,
-    boxes: Tensor,
-    scores: Tensor,
+    ctx: OpContext,
+    boxes: View,
+    scores: View,
     limit: Array | None = None,
-    iou_threshold: Tensor | None = None,
-    score_threshold: Tensor | None = None,
+    iou_threshold: View | None = None,
+    score_threshold: View | None = None,
     *,
     center_point_box: int = 0,
-) -> Tensor:
+) -> View:
     ctx.stop_recording()
     if scores.rank != 3 or boxes.shape != (*scores.shape[::2], 4):
         raise InvalidArgumentError(
@@ -129,7 +130,7 @@ def non_max_suppression(
     return ctx.upload(np.array(selected, INT64).reshape(-1, 3))
 
 
-def _rank_boxes(ctx: Context, scores: Tensor, threshold: Tensor | None) -> list[_Contest]:
+def _rank_boxes(ctx: OpContext, scores: View, threshold: View | None) -> list[_Contest]:
     """Only as many are sorted as pass the threshold in any class: usually a small part."""
     images, classes, count = scores.shape
     counts = np.full((images, classes), count)
@@ -146,24 +147,24 @@ def _rank_boxes(ctx: Context, scores: Tensor, threshold: Tensor | None) -> list[
 
 
 def _decide_round(
-    ctx: Context, contests: list[_Contest], boxes: Tensor, threshold: Tensor, centred: bool
+    ctx: OpContext, contests: list[_Contest], boxes: View, threshold: View, centred: bool
 ) -> None:
     """Test the next boxes against each other and those kept so far, and keep the clear ones."""
     entering = min(max(contest.waiting.size for contest in contests), _BOXES_PER_ROUND)
     width = entering + max(len(contest.kept) for contest in contests)
-    rivals = np.full((len(contests), width), -1, INT32)
-    for row, contest in zip(rivals, contests, strict=True):
+    candidates = np.full((len(contests), width), -1, INT32)
+    for row, contest in zip(candidates, contests, strict=True):
         row[: min(contest.waiting.size, entering)] = contest.waiting[:entering]
         row[entering:][: len(contest.kept)] = contest.kept
     overlaps = ctx.compute(
         "selection/overlaps",
         {
             "boxes": (boxes, Access(groups=(2, 1), quads=True)),
-            "rivals": (ctx.upload(rivals), BY_AXES),
+            "candidates": (ctx.upload(candidates), BY_AXES),
             "threshold": threshold,
         },
         UINT32,
-        (len(contests), entering, -(-width // 32)),
+        (len(contests), entering, ceil_div(width, 32)),
         layout=ONE_PER_TEXEL,
         entry="coordinates",
         constants={"centred": centred},

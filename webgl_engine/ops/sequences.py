@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.movement import concat
 from webgl_engine.ops.registry import Value, operator
 from webgl_engine.ops.views import split_, squeeze, unsqueeze
 from webgl_engine.tensors.desc import ints, normalize_axis
 from webgl_engine.tensors.dtypes import BOOL, INT64, Array
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
-def stack(ctx: Context, tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+def stack(ctx: OpContext, tensors: Sequence[View], axis: int = 0) -> View:
     """Join tensors of one shape along a new axis."""
     return concat(ctx, *(unsqueeze(ctx, tensor, [axis]) for tensor in tensors), axis=axis)
 
@@ -29,42 +29,42 @@ def _index(position: Array | None, sequence: Sequence[Value], *, past_end: bool 
 
 
 @operator("SequenceEmpty", any_type=True)
-def sequence_empty(ctx: Context, *, dtype: int = 1) -> Value:
+def sequence_empty(ctx: OpContext, *, dtype: int = 1) -> Value:
     return []
 
 
 @operator("SequenceConstruct", any_type=True)
-def sequence_construct(ctx: Context, *tensors: Tensor) -> Value:
+def sequence_construct(ctx: OpContext, *tensors: View) -> Value:
     return list(tensors)
 
 
 @operator("SequenceLength", any_type=True)
-def sequence_length(ctx: Context, sequence: list[Value]) -> Tensor:
+def sequence_length(ctx: OpContext, sequence: list[Value]) -> View:
     return ctx.constant(len(sequence), INT64)
 
 
 @operator("SequenceAt", any_type=True, host=["position"])
-def sequence_at(ctx: Context, sequence: list[Value], position: Array) -> Value:
+def sequence_at(ctx: OpContext, sequence: list[Value], position: Array) -> Value:
     return sequence[_index(position, sequence)]
 
 
 @operator("SequenceInsert", any_type=True, host=["position"])
 def sequence_insert(
-    ctx: Context, sequence: list[Value], tensor: Tensor, position: Array | None = None
+    ctx: OpContext, sequence: list[Value], tensor: View, position: Array | None = None
 ) -> Value:
     index = _index(position, sequence, past_end=True)
     return [*sequence[:index], tensor, *sequence[index:]]
 
 
 @operator("SequenceErase", any_type=True, host=["position"])
-def sequence_erase(ctx: Context, sequence: list[Value], position: Array | None = None) -> Value:
+def sequence_erase(ctx: OpContext, sequence: list[Value], position: Array | None = None) -> Value:
     index = _index(position, sequence)
     return [*sequence[:index], *sequence[index + 1 :]]
 
 
 @operator("SplitToSequence", host=["split"])
 def split_to_sequence(
-    ctx: Context, x: Tensor, split: Array | None = None, *, axis: int = 0, keepdims: int = 1
+    ctx: OpContext, x: View, split: Array | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Value:
     extent = x.shape[normalize_axis(axis, x.rank)]
     if split is not None and split.ndim:
@@ -81,25 +81,25 @@ def split_to_sequence(
 
 @operator("ConcatFromSequence")
 def concat_from_sequence(
-    ctx: Context, sequence: list[Tensor], *, axis: int, new_axis: int = 0
-) -> Tensor:
+    ctx: OpContext, sequence: list[View], *, axis: int, new_axis: int = 0
+) -> View:
     if not sequence:
         raise InvalidArgumentError("an empty sequence cannot be joined")
     return stack(ctx, sequence, axis) if new_axis else concat(ctx, *sequence, axis=axis)
 
 
 @operator("Optional", any_type=True)
-def optional(ctx: Context, value: Value = None, *, type: Any = None) -> Value:
+def optional(ctx: OpContext, value: Value = None, *, type: Any = None) -> Value:
     return value
 
 
 @operator("OptionalHasElement", any_type=True)
-def optional_has_element(ctx: Context, value: Value = None) -> Tensor:
+def optional_has_element(ctx: OpContext, value: Value = None) -> View:
     return ctx.constant(value is not None, BOOL)
 
 
 @operator("OptionalGetElement", any_type=True)
-def optional_get_element(ctx: Context, value: Value) -> Value:
+def optional_get_element(ctx: OpContext, value: Value) -> Value:
     if value is None:
         raise InvalidArgumentError("the optional holds nothing")
     return value

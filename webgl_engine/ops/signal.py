@@ -3,27 +3,27 @@
 import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import cast
 from webgl_engine.kernels.formulas import REALS
 from webgl_engine.kernels.fourier import fourier
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import TensorDesc, normalize_axis
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, INT32, INTEGERS, Array, as_dtype
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 
 @operator("DFT", types=REALS, host=["dft_length", "axis"])
 def dft(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     dft_length: Array | None = None,
     axis: Array | int | None = None,
     *,
     inverse: int = 0,
     onesided: int = 0,
     opset: int,
-) -> Tensor:
+) -> View:
     _check_signal(x, must_be_real=bool(onesided and not inverse))
     default = -2 if opset >= 20 else 1
     along = normalize_axis(default if axis is None else np.asarray(axis).item(), x.rank)
@@ -40,14 +40,14 @@ def dft(
 
 @operator("STFT", types=REALS, host=["frame_step", "frame_length"])
 def stft(
-    ctx: Context,
-    signal: Tensor,
+    ctx: OpContext,
+    signal: View,
     frame_step: Array,
-    window: Tensor | None = None,
+    window: View | None = None,
     frame_length: Array | None = None,
     *,
     onesided: int = 1,
-) -> Tensor:
+) -> View:
     # PyTorch's exporter leaves out the axis of the parts.
     signal = signal.reshape((*signal.shape, 1)) if signal.rank == 2 else signal
     _check_signal(signal, must_be_real=bool(onesided))
@@ -68,7 +68,7 @@ def stft(
     "MelWeightMatrix", types=INTEGERS, host=["bands", "dft_length", "sample_rate", "low", "high"]
 )
 def mel_weight_matrix(
-    ctx: Context,
+    ctx: OpContext,
     bands: Array,
     dft_length: Array,
     sample_rate: Array,
@@ -76,7 +76,7 @@ def mel_weight_matrix(
     high: Array,
     *,
     output_datatype: int = 1,
-) -> Tensor:
+) -> View:
     count = _positive("num_mel_bins", bands.item())
     points = _positive("dft_length", dft_length.item())
     rate = _positive("sample_rate", sample_rate.item())
@@ -98,7 +98,7 @@ def mel_weight_matrix(
     return cast(ctx, weights, dtype)
 
 
-def _check_signal(x: Tensor, *, must_be_real: bool) -> None:
+def _check_signal(x: View, *, must_be_real: bool) -> None:
     if x.rank < 2 or x.shape[-1] not in (1, 2):
         raise InvalidArgumentError(f"a signal's last axis has 1 or 2 parts, not {list(x.shape)}")
     if must_be_real and x.shape[-1] == 2:

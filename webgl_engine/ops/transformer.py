@@ -3,18 +3,18 @@
 A node that caps its scores, or asks for them, runs through ONNX's function body instead.
 """
 
+from webgl_engine.codegen.program import BY_AXES
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.graph.ir import Chain, Graph, Link, Node
 from webgl_engine.kernels.attention import attention
-from webgl_engine.kernels.context import Context, Input
 from webgl_engine.kernels.elementwise import evaluate
+from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.reduction import reduce
 from webgl_engine.limits import MAX_ELEMENTS
 from webgl_engine.ops.movement import concat
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import BOOL, FLOAT32, element_type
-from webgl_engine.textures.program import BY_AXES
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.textures.tensor import View
 
 # Of (result, the largest bias of its row, zero).
 _ZERO_WHERE_ALL_HIDDEN = Chain(
@@ -42,14 +42,14 @@ def _is_plain(node: Node, graph: Graph) -> bool:
     supports=_is_plain,
 )
 def onnx_attention(
-    ctx: Context,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    attn_mask: Tensor | None = None,
-    past_key: Tensor | None = None,
-    past_value: Tensor | None = None,
-    nonpad_kv_seqlen: Tensor | None = None,
+    ctx: OpContext,
+    q: View,
+    k: View,
+    v: View,
+    attn_mask: View | None = None,
+    past_key: View | None = None,
+    past_value: View | None = None,
+    nonpad_kv_seqlen: View | None = None,
     *,
     is_causal: int = 0,
     q_num_heads: int = 0,
@@ -58,7 +58,7 @@ def onnx_attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
     **_: float,
-) -> tuple[Tensor, ...]:
+) -> tuple[View, ...]:
     flat = q.rank == 3
     if flat:
         q = _by_head(ctx, q, q_num_heads)
@@ -69,7 +69,7 @@ def onnx_attention(
     if heads % shared or k.shape != (batch, shared, keys, depth):
         raise InvalidArgumentError(f"Q {q.shape}, K {k.shape} and V {v.shape} do not fit")
 
-    def grouped(x: Tensor) -> Tensor:
+    def grouped(x: View) -> View:
         """The heads that share keys and values get an axis, along which those broadcast."""
         if heads == shared:
             return x
@@ -91,20 +91,20 @@ def onnx_attention(
     return y, k, v
 
 
-def _by_head(ctx: Context, x: Tensor, heads: int) -> Tensor:
+def _by_head(ctx: OpContext, x: View, heads: int) -> View:
     if heads <= 0 or x.shape[-1] % heads:
         raise InvalidArgumentError(f"{list(x.shape)} does not split into {heads} heads")
     return ctx.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)).transpose((0, 2, 1, 3))
 
 
 def _bias(
-    ctx: Context,
+    ctx: OpContext,
     scores: tuple[int, int, int, int],
-    mask: Tensor | None,
-    lengths: Tensor | None,
-    past_key: Tensor | None,
+    mask: View | None,
+    lengths: View | None,
+    past_key: View | None,
     reach: tuple[int, int],
-) -> Tensor | None:
+) -> View | None:
     """`reach` is how far a query sees back and ahead; -1 is no limit."""
     (batch, heads, queries, keys), outer = scores, [1, 1]
     inputs: dict[str, Input] = {}

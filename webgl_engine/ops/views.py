@@ -4,31 +4,32 @@ from collections.abc import Sequence
 from math import prod
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.graph.host_operators import slice_bounds
-from webgl_engine.kernels.context import Context
+from webgl_engine.graph.evaluate.operators import slice_bounds
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import Value, operator
 from webgl_engine.tensors.desc import Ints, broadcast_shapes, distinct_axes, ints, normalize_axis
 from webgl_engine.tensors.dtypes import INT64
-from webgl_engine.textures.tensor import Tensor
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import View
 
 
 @operator("Identity", any_type=True)
-def identity(ctx: Context, x: Value) -> Value:
+def identity(ctx: OpContext, x: Value) -> Value:
     return x
 
 
 @operator("Shape", any_type=True)
-def shape_of(ctx: Context, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+def shape_of(ctx: OpContext, x: View, *, start: int = 0, end: int | None = None) -> View:
     return ctx.constant(x.shape[start:end], INT64)
 
 
 @operator("Size", any_type=True)
-def size_of(ctx: Context, x: Tensor) -> Tensor:
+def size_of(ctx: OpContext, x: View) -> View:
     return ctx.constant(x.size, INT64)
 
 
 @operator("Reshape", since=5, host=["shape"])
-def reshape(ctx: Context, x: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
+def reshape(ctx: OpContext, x: View, shape: Ints, *, allowzero: int = 0) -> View:
     sizes = ints(shape)
     if not allowzero and 0 not in sizes[x.rank :]:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
@@ -40,13 +41,13 @@ def reshape(ctx: Context, x: Tensor, shape: Ints, *, allowzero: int = 0) -> Tens
 
 
 @operator("Flatten")
-def flatten(ctx: Context, x: Tensor, *, axis: int = 1) -> Tensor:
+def flatten(ctx: OpContext, x: View, *, axis: int = 1) -> View:
     axis = axis if axis == x.rank else normalize_axis(axis, x.rank)
     return ctx.reshape(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
 
 
 @operator("Squeeze", host=["axes"])
-def squeeze(ctx: Context, x: Tensor, axes: Ints | None = None) -> Tensor:
+def squeeze(ctx: OpContext, x: View, axes: Ints | None = None) -> View:
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     dropped = ones if axes is None or not len(ints(axes)) else distinct_axes(axes, x.rank)
     if not set(dropped) <= set(ones):
@@ -55,7 +56,7 @@ def squeeze(ctx: Context, x: Tensor, axes: Ints | None = None) -> Tensor:
 
 
 @operator("Unsqueeze", host=["axes"])
-def unsqueeze(ctx: Context, x: Tensor, axes: Ints) -> Tensor:
+def unsqueeze(ctx: OpContext, x: View, axes: Ints) -> View:
     shape = list(x.shape)
     for axis in sorted(distinct_axes(axes, x.rank + len(ints(axes)))):
         shape.insert(axis, 1)
@@ -63,24 +64,24 @@ def unsqueeze(ctx: Context, x: Tensor, axes: Ints) -> Tensor:
 
 
 @operator("Transpose")
-def transpose(ctx: Context, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+def transpose(ctx: OpContext, x: View, *, perm: Sequence[int] | None = None) -> View:
     return x.transpose(perm)
 
 
 @operator("Expand", host=["shape"])
-def expand(ctx: Context, x: Tensor, shape: Ints) -> Tensor:
+def expand(ctx: OpContext, x: View, shape: Ints) -> View:
     return ctx.broadcast(x, broadcast_shapes(x.shape, tuple(ints(shape))))
 
 
 @operator("Slice", host=["starts", "ends", "axes", "steps"])
 def slice_(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     starts: Ints,
     ends: Ints,
     axes: Ints | None = None,
     steps: Ints | None = None,
-) -> Tensor:
+) -> View:
     count, desc = len(ints(starts)), x.desc
     axes = distinct_axes(range(count) if axes is None else axes, x.rank)
     steps = [1] * count if steps is None else ints(steps)
@@ -93,19 +94,19 @@ def slice_(
 
 @operator("Split", host=["split"])
 def split_(
-    ctx: Context,
-    x: Tensor,
+    ctx: OpContext,
+    x: View,
     split: Ints | None = None,
     *,
     axis: int = 0,
     num_outputs: int | None = None,
     output_count: int,
-) -> tuple[Tensor, ...]:
+) -> tuple[View, ...]:
     extent = x.shape[normalize_axis(axis, x.rank)]
     if split is None or not len(ints(split)):
         if num_outputs is None and extent % output_count:
             raise InvalidArgumentError(f"{extent} does not split evenly into {output_count}")
-        each = -(-extent // output_count)
+        each = ceil_div(extent, output_count)
         split = [max(min(each, extent - index * each), 0) for index in range(output_count)]
     sizes = ints(split)
     if sum(sizes) != extent or min(sizes) < 0 or len(sizes) != output_count:

@@ -1,1 +1,1 @@
-"""Sessions: running a graph, recording the run and replaying it."""
+"""Running a graph: recording its work and replaying it."""

@@ -1,69 +1,119 @@
-"""An optimised graph on a device: from feeds to output values."""
+"""A model on a device: from feeds to output values."""
 
-import warnings
-from collections.abc import Mapping
-from typing import Any, Literal
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from webgl_engine.errors import UnsupportedError
-from webgl_engine.graph.ir import Node
-from webgl_engine.graph.loading import Model
-from webgl_engine.graph.optimize import optimize
-from webgl_engine.kernels.context import Context
+from cachetools import LRUCache
+
+from webgl_engine.errors import ClosedError, InvalidArgumentError, LimitError
+from webgl_engine.graph.load.model import load_model
+from webgl_engine.graph.passes.optimize import optimize
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import Value
 from webgl_engine.runtime.feeds import Inputs
-from webgl_engine.runtime.placement import ShaderSupport
-from webgl_engine.runtime.runner import GraphRunner, Shared
+from webgl_engine.runtime.placement import FallbackPolicy, ShaderSupport
+from webgl_engine.runtime.runner import GraphRunner
+from webgl_engine.runtime.spec import SessionSpec
+from webgl_engine.runtime.values import map_tensors, unwrap
+from webgl_engine.textures.handler import InferenceHandler
 
-Fallback = Literal["cpu", "error"]
-
-
-class FallbackWarning(UserWarning):
-    """Some nodes have no shader and run on the CPU."""
-
-
-class FallbackPolicy:
-    """Refuses nodes without a shader, or warns of each once."""
-
-    def __init__(self, fallback: Fallback) -> None:
-        self._fallback = fallback
-        self._announced: set[str] = set()
-
-    def announce(self, labels: list[str]) -> None:
-        labels = [label for label in labels if label not in self._announced]
-        if not labels:
-            return
-        if self._fallback == "error":
-            raise UnsupportedError(f"no shader runs these nodes: {', '.join(labels)}")
-        self._announced.update(labels)
-        message = f"these nodes have no shader and run on the CPU: {', '.join(labels)}"
-        warnings.warn(message, FallbackWarning, stacklevel=6)
-
-    def __call__(self, node: Node, reason: UnsupportedError) -> None:
-        if self._fallback == "error":
-            raise reason
-        self.announce([node.label])
+# Each has a graph of its own, with its own copy of the weights.
+_MAX_OVERRIDE_SETS = 4
 
 
 class Engine:
-    def __init__(self, model: Model, ctx: Context, policy: FallbackPolicy, *, fuse: bool) -> None:
-        self.model, self.ctx = model, ctx
-        support = ShaderSupport(ctx.capabilities.doubles)
-        optimize(model.graph, support, fuse=fuse)
-        self.placements = list(support.placements(model.graph))
-        policy.announce([item.node for item in self.placements if item.place == "cpu"])
-        self._inputs = Inputs(model.inputs)
-        self._shared = Shared(ctx, support, policy)
-        self.start_afresh()
+    """A model that is open on a handler. What computes or reads belongs inside `with active()`.
 
-    def start_afresh(self) -> None:
-        """Forget the recordings, and the layouts in which they wanted the weights."""
-        self._runner = GraphRunner(self.model.graph, self._shared)
+    Initializers are folded into the graph, so each set of `overridden` ones has its own engine.
+    """
 
-    def run(self, feeds: Mapping[str, Any]) -> list[Value]:
-        """All the outputs, still on the GPU. The handler must be active."""
-        values = self._inputs.prepare(feeds)
-        self.ctx.handler.pool.begin_run()
-        results = self._runner.run(values)
+    def __init__(
+        self,
+        spec: SessionSpec,
+        handler: InferenceHandler,
+        overridden: frozenset[str] = frozenset(),
+        policy: FallbackPolicy | None = None,
+    ) -> None:
+        self.handler, self._spec = handler, spec
+        self.model = load_model(spec.source_again(), overridden)
+        self._policy = policy or FallbackPolicy(spec.fallback)
+        self._ctx = OpContext(handler, half=spec.precision == "float16")
+        support = ShaderSupport(handler.capabilities.doubles)
+        optimize(self.model.graph, support, fuse=spec.fuse)
+        self.placements = list(support.placements(self.model.graph))
+        self._policy.announce([item.node for item in self.placements if item.place == "cpu"])
+        self._inputs = Inputs(self.model.inputs)
+        self._output_numbers = {info.name: number for number, info in enumerate(self.model.outputs)}
+        self._overridable = frozenset(info.name for info in self.model.overridable)
+        self._with_overrides = LRUCache[frozenset[str], Engine](_MAX_OVERRIDE_SETS)
+        self._runner: GraphRunner | None = self._new_runner()
+
+    @property
+    def runner(self) -> GraphRunner:
+        if self._runner is None:
+            raise ClosedError("the session has been closed")
+        return self._runner
+
+    def active(self) -> contextlib.AbstractContextManager[None]:
+        if self._runner is None:
+            raise ClosedError("the session has been closed")
+        return self.handler.active()
+
+    def compute(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Value]:
+        """The named outputs, or all, still on the GPU."""
+        if isinstance(names, str):
+            raise InvalidArgumentError(f"output names come in a list, as in [{names!r}]")
+        try:
+            numbers = [self._output_numbers[name] for name in names or ()]
+        except (KeyError, TypeError):
+            raise InvalidArgumentError(
+                f"the outputs {names} were asked for; the model has {list(self._output_numbers)}"
+            ) from None
+        engine = self._engine_for(feeds)
+        values = engine._inputs.prepare(feeds)
+        self.handler.begin_run()
+        outputs = engine.runner.run(values)
         # The weights are in textures now.
-        self.model.release_weights()
-        return results
+        engine.model.release_weights()
+        return [outputs[number] for number in numbers] if numbers else outputs
+
+    def start(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+        """Start a run and its downloads, for `finish`. The feeds are not needed afterwards."""
+        try:
+            return [map_tensors(self.handler.start_read, x) for x in self.compute(names, feeds)]
+        except MemoryError as error:
+            raise LimitError(f"the run needs more memory than the host has: {error}") from error
+
+    def finish(self, started: list[Any]) -> list[Any]:
+        return [map_tensors(_wait, item) for item in started]
+
+    def tune(self, feeds: Mapping[str, Any]) -> None:
+        engine = self._engine_for(feeds)
+        engine._runner = engine._new_runner()
+        try:
+            with engine._ctx.tilings.tuning():
+                self.compute(None, feeds)
+        finally:
+            # The recordings go, and with them the losers' copies of the weights.
+            engine._runner = engine._new_runner()
+
+    def close(self) -> None:
+        self._runner = None
+        self._with_overrides.clear()
+        self.handler.dispose()
+
+    def _new_runner(self) -> GraphRunner:
+        return GraphRunner(self.model.graph, self._ctx, self._policy)
+
+    def _engine_for(self, feeds: Mapping[str, Any]) -> "Engine":
+        if self._overridable.isdisjoint(feeds):
+            return self
+        names = self._overridable.intersection(feeds)
+        if names not in self._with_overrides:
+            self._with_overrides[names] = Engine(self._spec, self.handler, names, self._policy)
+        return self._with_overrides[names]
+
+
+def _wait(download: Any) -> Any:
+    return unwrap(download())

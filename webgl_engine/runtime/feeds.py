@@ -6,44 +6,19 @@ from typing import Any
 import numpy as np
 
 from webgl_engine.errors import EngineError, InvalidArgumentError
-from webgl_engine.gl.device import Device
-from webgl_engine.graph.loading import ValueInfo
+from webgl_engine.graph.load.model import ValueInfo
 from webgl_engine.ops.registry import Value
-from webgl_engine.runtime.io_binding import OrtValue
 from webgl_engine.runtime.values import from_host
 from webgl_engine.tensors.conversion import to_array
-from webgl_engine.tensors.desc import TensorDesc
+from webgl_engine.tensors.desc import TensorDesc, check_size
 from webgl_engine.tensors.dtypes import STRING, Array, element_type
-from webgl_engine.textures.tensor import Storage, Tensor, check_size
+from webgl_engine.textures.tensor import Storage, View
 
 _PLAIN_DATA = (list, tuple, range, int, float, complex, str)
 
 
-def within_reach(feeds: Mapping[str, Any], device: Device) -> Mapping[str, Any]:
-    """The feeds, with Tensors of other devices read back.
-
-    This comes before the device is taken: threads that held one and waited for another would hang.
-    """
-    if type(feeds) is not dict and not isinstance(feeds, Mapping):
-        raise InvalidArgumentError(
-            f"the feeds must be a dict from input names to arrays, not a {type(feeds).__name__}"
-        )
-    for data in feeds.values():
-        if type(data) is not np.ndarray:
-            return {name: _fetched(data, device) for name, data in feeds.items()}
-    return feeds
-
-
-def _fetched(data: Any, device: Device) -> Any:
-    data = data.content if isinstance(data, OrtValue) else data
-    if isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
-        return [_fetched(item, device) for item in data]
-    slot = data.storage.slot if isinstance(data, Tensor) and data.location == "gpu" else None
-    return data.numpy() if slot and slot.manager.device is not device else data
-
-
 class Inputs:
-    """A model's inputs. They take feeds that are `within_reach`."""
+    """A model's inputs. A fed tensor must be on the host or on the session's device."""
 
     def __init__(self, infos: Sequence[ValueInfo]) -> None:
         self._inputs = {info.name: _Input(info) for info in infos}
@@ -79,7 +54,7 @@ class _Input:
             and data.dtype == known.dtype
             and data.flags.c_contiguous
         ):
-            return Storage.holding(data, name=info.name).tensor(known)
+            return Storage.holding(data, name=info.name).view(known)
         if data is None:
             if self.optional:
                 return None
@@ -103,13 +78,13 @@ class _Input:
             raise self._mismatch(f"{self._info.type}, maps as dicts", type(data).__name__)
         return from_host(data, self._info.name)
 
-    def _tensor(self, data: Any) -> Tensor:
+    def _tensor(self, data: Any) -> View:
         info = self._info
         try:
-            if isinstance(data, Tensor) and data.storage.slot:
-                tensor: Tensor = data
+            if isinstance(data, View) and data.storage.home:
+                tensor: View = data
             else:
-                tensor = Storage.holding(self._array(data), name=info.name).tensor()
+                tensor = Storage.holding(self._array(data), name=info.name).view()
         except EngineError as error:
             raise type(error)(f"input {info.name!r} expects {info.type}: {error}") from error
         if info.dtype is not None and tensor.dtype != info.dtype:
@@ -117,8 +92,8 @@ class _Input:
         return tensor
 
     def _array(self, data: Any) -> Array:
-        if isinstance(data, Tensor):
-            return data.numpy()
+        if isinstance(data, View):
+            return data.on_host()
         if isinstance(data, np.ndarray):
             # Before the copy: a broadcast array can be far larger than its memory.
             check_size(data.shape)

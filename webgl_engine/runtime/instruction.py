@@ -1,21 +1,20 @@
 """A node, bound to its operator and its constants."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
 from webgl_engine.errors import EngineError, InvalidArgumentError, LimitError, UnsupportedError
-from webgl_engine.graph.host import HostFunction, host_function
+from webgl_engine.gl.objects import interrupts
+from webgl_engine.graph.evaluate.host import HostFunction, host_function
+from webgl_engine.graph.evaluate.reference import reference_function
 from webgl_engine.graph.ir import Graph, Node
-from webgl_engine.graph.reference import reference_function
-from webgl_engine.kernels.context import Context
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
+from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import Operator, Value
-from webgl_engine.runtime.precedents import Case, node_kind
 from webgl_engine.runtime.values import from_host, map_tensors, unwrap
-from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS
-from webgl_engine.textures.tensor import Origin, Tensor
+from webgl_engine.textures.tensor import Origin, View
 
 # Shape arithmetic is small. Anything larger is the GPU's work, even if shapes alone decide it.
 _MAX_HOST_ELEMENTS = 1024
@@ -48,10 +47,10 @@ class Instruction:
 
     def __init__(
         self,
-        ctx: Context,
+        ctx: OpContext,
         node: Node,
         operator: Operator | None,
-        constants: Mapping[str, Tensor],
+        constants: Mapping[str, View],
         bodies: Mapping[str, Runner],
         on_fallback: Callable[[Node, UnsupportedError], None],
     ) -> None:
@@ -60,24 +59,23 @@ class Instruction:
         self._on_fallback = on_fallback
         self._label = node.label
         self._captures = [name for graph in node.subgraphs() for name in graph.captures()]
-        self._names = names = [*node.inputs, *node.epilogue_inputs, *self._captures]
+        names = [*node.inputs, *node.epilogue_inputs, *self._captures]
         self._arguments: list[Any] = [constants.get(name) for name in names]
         self._variables = [(i, n) for i, n in enumerate(names) if n and n not in constants]
         self.reads = [name for _, name in self._variables]
         # The values that nothing reads after this node; the runner fills it in.
         self.last_reads: list[str] = []
-        # Shared with the graph's other nodes of the same kind, if it has any.
-        self.kind: object = None
         supplied = {"node": node, "opset": node.opset, "output_count": len(node.outputs)}
         wanted = operator.supplied if operator else ()
         self._keywords = node.attributes | {k: v for k, v in supplied.items() if k in wanted}
 
     def run(self, values: dict[str, Value]) -> None:
+        interrupts.deliver()
         arguments = self._arguments.copy()
         for index, name in self._variables:
             arguments[index] = values[name]
         try:
-            results = self._on_host(arguments) or self._by_precedent(arguments)
+            results = self._on_host(arguments) or self._on_device(arguments)
         except EngineError as error:
             if str(error).startswith(self._label):
                 raise
@@ -85,7 +83,7 @@ class Instruction:
         except MemoryError as error:
             raise LimitError(f"{self._label} needs more memory than the host has") from error
         except _REFUSALS as error:
-            shapes = [list(x.shape) if isinstance(x, Tensor) else x for x in arguments]
+            shapes = [list(x.shape) if isinstance(x, View) else x for x in arguments]
             raise InvalidArgumentError(
                 f"{self._label} cannot take inputs of shapes {shapes}: {error}"
             ) from error
@@ -95,13 +93,6 @@ class Instruction:
         values.update(zip(outputs, results, strict=False))
         for name in self.last_reads:
             values.pop(name, None)
-
-    def operands(self) -> Iterator[tuple[str, Tensor | None]]:
-        """The name of each value that the node reads, with the value if it is a constant."""
-        return zip(self._names, self._arguments, strict=True)
-
-    def describe(self) -> Hashable:
-        return self if self.node.subgraphs() else node_kind(self.node, self._arguments)
 
     @functools.cached_property
     def _host_function(self) -> HostFunction | None:
@@ -116,14 +107,12 @@ class Instruction:
         largest = 0
         for x in arguments:
             if x is not None:
-                if type(x) is not Tensor or x.storage.origin is Origin.RUN:
+                if not isinstance(x, View) or x.storage.origin is Origin.RUN:
                     return None
                 largest = max(largest, x.size, prod(x.storage.shape))
         if largest > _MAX_HOST_ELEMENTS or self._host_function is None:
             return None
-        if (tape := self._ctx.handler.tape) and largest > MAX_STEERING_ELEMENTS:
-            tape.particulars += 1
-        arrays = [x and x.desc.view_of(x.storage.array()) for x in arguments]
+        arrays = [x and x.on_host() for x in arguments]
         try:
             results = self._host_function(*arrays, max_elements=_MAX_HOST_ELEMENTS)
         except EngineError:
@@ -132,18 +121,6 @@ class Instruction:
                 raise
             return None
         return [self._ctx.constant(result) for result in results] if results else None
-
-    def _by_precedent(self, arguments: list[Any]) -> list[Value]:
-        handler = self._ctx.handler
-        if handler.tape is None or self.kind is None:
-            return self._on_device(arguments)
-        variables = [arguments[index] for index, _ in self._variables]
-        case = Case(handler, self.kind, arguments, variables, [self._label])
-        if results := case.follow():
-            return results
-        results = self._on_device(arguments)
-        case.decide(results)
-        return results
 
     def _on_device(self, arguments: list[Any]) -> list[Value]:
         node, count = self.node, len(self.node.inputs)
@@ -163,8 +140,9 @@ class Instruction:
             for value in (*inputs, *captured)
         ]
         self._ctx.stop_recording()
-        results = [from_host(result) for result in self._reference_function(*host_values)]
-        if isinstance(results[0], Tensor):
+        computed = interrupts.call_interruptibly(self._reference_function, *host_values)
+        results = [from_host(result) for result in computed]
+        if isinstance(results[0], View):
             results[0] = epilogue.apply(self._ctx, results[0])
         return results
 
@@ -174,7 +152,7 @@ class Instruction:
         ctx, operator, keywords = self._ctx, self._operator, self._keywords
         if operator is None:
             raise UnsupportedError("no shader runs it")
-        dtypes = [x.desc.dtype if type(x) is Tensor else None for x in inputs]
+        dtypes = [x.desc.dtype if isinstance(x, View) else None for x in inputs]
         if not operator.takes(dtypes, [], ctx.capabilities.doubles):
             raise UnsupportedError(f"no shader takes inputs of types {list(map(str, dtypes))}")
         inputs = inputs[: operator.max_inputs]

@@ -1,9 +1,11 @@
 """Where each node runs."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from webgl_engine.graph.host import host_function
+from webgl_engine.errors import UnsupportedError
+from webgl_engine.graph.evaluate.host import host_function
 from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.ops.elementwise import is_elementwise
 from webgl_engine.ops.registry import Operator, find_operator
@@ -53,3 +55,33 @@ class ShaderSupport:
             yield Placement(node.label, node.op_type, "host" if nested else place)
             for subgraph in nested:
                 yield from self.placements(subgraph, fixed)
+
+
+Fallback = Literal["cpu", "error"]
+
+
+class FallbackWarning(UserWarning):
+    """Some nodes have no shader and run on the CPU."""
+
+
+class FallbackPolicy:
+    """Refuses nodes without a shader, or warns of each once."""
+
+    def __init__(self, fallback: Fallback) -> None:
+        self._fallback = fallback
+        self._announced: set[str] = set()
+
+    def announce(self, labels: list[str]) -> None:
+        labels = [label for label in labels if label not in self._announced]
+        if not labels:
+            return
+        if self._fallback == "error":
+            raise UnsupportedError(f"no shader runs these nodes: {', '.join(labels)}")
+        self._announced.update(labels)
+        message = f"these nodes have no shader and run on the CPU: {', '.join(labels)}"
+        warnings.warn(message, FallbackWarning, stacklevel=5)
+
+    def __call__(self, node: Node, reason: UnsupportedError) -> None:
+        if self._fallback == "error":
+            raise reason
+        self.announce([node.label])

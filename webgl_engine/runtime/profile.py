@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from webgl_engine.textures.plan import Timing
+from webgl_engine.textures.handler import Timing
 
 _LABEL_WIDTH = 48
 

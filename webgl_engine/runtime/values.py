@@ -7,7 +7,7 @@ import numpy as np
 
 from webgl_engine.ops.registry import Value
 from webgl_engine.tensors.conversion import to_array
-from webgl_engine.textures.tensor import Storage, Tensor
+from webgl_engine.textures.tensor import Storage, View
 
 
 def from_host(data: Any, name: str = "") -> Value:
@@ -17,11 +17,11 @@ def from_host(data: Any, name: str = "") -> Value:
     if isinstance(data, list):
         return [from_host(item, name) for item in data]
     if isinstance(data, dict):
-        return Storage.holding(np.array(data, object), name=name).tensor()
-    return Storage.holding(to_array(data), name=name).tensor()
+        return Storage.holding(np.array(data, object), name=name).view()
+    return Storage.holding(to_array(data), name=name).view()
 
 
-def map_tensors(function: Callable[[Tensor], Any], value: Value) -> Any:
+def map_tensors(function: Callable[[View], Any], value: Value) -> Any:
     if isinstance(value, list):
         return [map_tensors(function, item) for item in value]
     return None if value is None else function(value)

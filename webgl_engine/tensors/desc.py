@@ -9,11 +9,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.errors import InvalidArgumentError, LimitError
+from webgl_engine.limits import MAX_ELEMENTS, MAX_RANK
 from webgl_engine.tensors.dtypes import Array, DType, Shape, as_dtype
 
 # A list of integers, from an attribute or from an input that was read on the host.
 Ints: TypeAlias = Sequence[int] | Array
+# numpy counts even an empty array's strides in bytes, in 63 bits.
+_MAX_EMPTY_SPAN = 2**58
 
 
 @functools.lru_cache(maxsize=1024)
@@ -23,6 +26,15 @@ def row_major_strides(shape: Shape) -> Shape:
         strides.append(step)
         step *= size or 1
     return tuple(reversed(strides))
+
+
+def check_size(shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise LimitError(f"a tensor of rank {len(shape)} is past the limit of {MAX_RANK}")
+    if prod(shape) > MAX_ELEMENTS:
+        raise LimitError(f"a tensor of shape {shape} is past the limit of {MAX_ELEMENTS} elements")
+    if 0 in shape and prod(filter(None, shape)) > _MAX_EMPTY_SPAN:
+        raise LimitError(f"the shape {shape} is past the limit of what numpy can describe")
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -121,6 +133,10 @@ class TensorDesc:
         if self.strides == row_major_strides(self.shape):
             return True
         return self.size <= 1 or coalesce(self.shape, self.strides) == [(self.size, 1)]
+
+    def is_whole(self, shape: Shape) -> bool:
+        """Whether it is all of a storage of that shape, as it lies."""
+        return self.shape == shape and self.offset == 0 and self.is_contiguous
 
     def transpose(self, axes: Sequence[int] | None = None) -> "TensorDesc":
         """Reorder the axes; by default, reverse them."""

@@ -10,6 +10,7 @@ import numpy.typing as npt
 import onnx
 
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.tensors.sizes import ceil_div
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -34,7 +35,7 @@ class ElementType:
 
     def byte_count(self, elements: int) -> int:
         """The size of that many values as ONNX stores them, sub-byte types packed."""
-        return -(-elements * self.bits // 8)
+        return ceil_div(elements * self.bits, 8)
 
 
 def _describe(onnx_name: str, number: int) -> ElementType:

@@ -1,1 +1,1 @@
-"""Tensors in textures: layouts, the tensor manager and the inference handler."""
+"""Tensors in textures: the tensor manager and the inference handler."""

@@ -1,60 +1,109 @@
 """The inference handler: it keeps tensors in textures and runs programs on them."""
 
+import contextlib
 import dataclasses
+import functools
+import itertools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
+from math import prod
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
+from cachetools import LRUCache
 
-from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.gl.device import Device
+from webgl_engine.codegen.copies import conversion
+from webgl_engine.codegen.formats import FLAT
+from webgl_engine.codegen.layouts import UNPACKED, Layout
+from webgl_engine.codegen.program import MAX_TARGETS, Access, Program
+from webgl_engine.errors import ClosedError, InvalidArgumentError
+from webgl_engine.gl.objects.commands import CommandList
+from webgl_engine.plans.capabilities import Capabilities
+from webgl_engine.plans.plan import Plan, make_plan
+from webgl_engine.plans.steps import Operand, build_step
 from webgl_engine.tensors.desc import TensorDesc
-from webgl_engine.tensors.dtypes import Array, as_dtype
-from webgl_engine.textures.dispatcher import Dispatcher, remember
-from webgl_engine.textures.layouts import UNPACKED, Layout
-from webgl_engine.textures.program import Program
-from webgl_engine.textures.slots import Slot
-from webgl_engine.textures.tensor import Origin, Storage, Tensor
+from webgl_engine.tensors.dtypes import Array, DType, Shape, as_dtype
+from webgl_engine.textures.manager import DeviceLike, Lease, TensorManager
+from webgl_engine.textures.tape import Tape
+from webgl_engine.textures.tensor import Origin, Storage, TextureData, View
 
-if TYPE_CHECKING:
-    import moderngl
-
-
-class TextureData:
-    """A tensor as it lies in one texture."""
-
-    __slots__ = ("__weakref__", "layout", "slot", "tensor")
-
-    def __init__(self, tensor: Tensor, layout: Layout, slot: Slot) -> None:
-        self.tensor, self.layout, self.slot = tensor, layout, slot
-
-    @property
-    def texture(self) -> "moderngl.Texture":
-        return self.slot.manager.handle(self.slot.live_id())
-
-    def __repr__(self) -> str:
-        return f"<TextureData {self.tensor!r} in {self.layout}>"
+# Each input size may cut another slice from a weight, so the copies of one tensor need a bound.
+# An evicted copy lives on for as long as a recording reads it.
+_MAX_COPIES = 32
+# The key of the first copy that holds all of a tensor's values.
+_WHOLE = "whole"
 
 
-class InferenceHandler(Dispatcher):
+class Timing(NamedTuple):
+    """What one step cost. `byte_count` counts each of its textures once."""
+
+    label: str
+    shader: str
+    seconds: float
+    flops: int
+    byte_count: int
+
+
+class InferenceHandler:
     """Uploads tensors on first use, converts layouts only on a mismatch, and reads back lazily.
 
     A tensor's textures go back to the pool when the tensor and all its views have been dropped.
+    `buffer_textures` are faster, but no moderngl objects. Given only a device's `Capabilities`,
+    a handler can record work for it, but not run any.
     """
 
-    def __init__(self, device: Device | None = None) -> None:
-        super().__init__(device)
-        self._handed_out: weakref.WeakValueDictionary[Hashable, TextureData]
-        self._handed_out = weakref.WeakValueDictionary()
+    # Supplied with the public `Device`.
+    default_device: ClassVar[Callable[[], DeviceLike]]
 
-    def texture_data(self, tensor: Tensor, layout: Layout = UNPACKED) -> TextureData:
+    def __init__(
+        self, device: DeviceLike | Capabilities | None = None, *, buffer_textures: bool = False
+    ) -> None:
+        self._flat, self._owner = buffer_textures, object()
+        # By tensor, then by view and layout. It ends with the last view of the tensor.
+        self._cache = weakref.WeakKeyDictionary[Storage, LRUCache[Hashable, Any]]()
+        self._handed_out = weakref.WeakValueDictionary[Hashable, TextureData]()
+        # While there is a tape, programs are noted on it and do not run.
+        self.tape: Tape | None = None
+        self.timings: list[Timing] | None = None
+        # The node that the programs belong to.
+        self.label = ""
+        self._has_device = not isinstance(device, Capabilities)
+        if isinstance(device, Capabilities):
+            self.capabilities = device
+            return
+        self.device = InferenceHandler.default_device() if device is None else device
+        if not hasattr(self.device, "context"):
+            raise InvalidArgumentError(f"device must be a Device, not {device!r}")
+        context, self.manager = self.device.context, self.device.manager
+        self.capabilities = context.capabilities
+        release = context.later(TensorManager.release_all, self.manager, self._owner)
+        self._finalizer = weakref.finalize(self, release)
+
+    def active(self) -> contextlib.AbstractContextManager[None]:
+        """Inside `with`, the device is this thread's alone, and its context is current."""
+        if not self._has_device:
+            return contextlib.nullcontext()
+        if not self._finalizer.alive:
+            raise ClosedError("the handler has been disposed")
+        return self.device.context
+
+    # Tensors in textures
+
+    def texture_data(self, tensor: View, layout: Layout = UNPACKED) -> TextureData:
         """The tensor in a layout: cached, or else uploaded or converted now."""
+        layout = layout.for_rank(tensor.rank)
         with self.active():
-            return self._hand_out(tensor, layout.for_rank(tensor.rank))
+            found = self._find(tensor, layout)
+            # The same object for the same request, for as long as the caller keeps it.
+            key = tensor.id, tensor.desc, layout, found.lease
+            data = self._handed_out.get(key)
+            held = data and (data.tensor.storage, data.tensor.desc)
+            if data is None or held != (tensor.storage, tensor.desc):
+                data = self._handed_out[key] = found.of(tensor, layout)
+            return data
 
-    def is_cached(self, tensor: Tensor, layout: Layout = UNPACKED) -> bool:
-        return self.cached(tensor, layout.for_rank(tensor.rank)) is not None
+    def is_cached(self, tensor: View, layout: Layout = UNPACKED) -> bool:
+        return self._cached(tensor, layout.for_rank(tensor.rank)) is not None
 
     def pack(self, data: TextureData, axis: int | None = None) -> TextureData:
         """The packed twin: 2x2, or four along `axis`."""
@@ -64,54 +113,123 @@ class InferenceHandler(Dispatcher):
         return self.texture_data(data.tensor)
 
     def rearranged(
-        self, tensor: Tensor, key: Hashable, shape: Sequence[int], arrange: Callable[[Array], Array]
-    ) -> Tensor:
+        self, tensor: View, key: Hashable, shape: Sequence[int], arrange: Callable[[Array], Array]
+    ) -> Any:
         """Bind another ordering of a host tensor's values, such as a kernel's own, to its id.
 
         `arrange` maps the values to an array of `shape`. It runs only when an upload needs it.
         """
-        storage, desc = tensor.storage, tensor.desc
-        load = storage.load
+        storage, desc, load = tensor.storage, tensor.desc, tensor.storage.load
         if load is None or (self.tape is not None and storage.origin is Origin.RUN):
             raise InvalidArgumentError("only a tensor on the host can be rearranged")
-        if known := storage.rearranged.get((key, desc)):
-            return known
 
         def values() -> Array:
             source = desc.view_of(np.asarray(load(), order="C"))
             return np.asarray(arrange(source), desc.dtype).reshape(shape)
 
         arranged = Storage(desc.dtype, tuple(shape), storage.origin, values)
-        return remember(storage.rearranged, (key, desc), arranged.tensor())
+        return self._copies(storage).setdefault((arranged.shape, key, desc), arranged).view()
+
+    def new_data(self, dtype: DType, shape: Shape, layout: Layout) -> TextureData:
+        """Room for a tensor, without a texture yet."""
+        layout = layout.for_rank(len(shape))
+        spec = self.capabilities.texture_spec(dtype, shape, layout, self._flat)
+        return TextureData(dtype, shape, layout, spec)
+
+    def allocate(self, data: TextureData, source: View | None = None) -> TextureData:
+        """Give the data its texture, and upload the values of a `source` on the host to it."""
+        manager, flat = self.manager, data.spec.width == FLAT
+        is_weight = source is not None and source.storage.origin is Origin.MODEL
+        lease = Lease(self.device, manager.reserve(self._owner, pooled=not is_weight))
+        manager.ensure(lease.id, data.dtype, data.shape, layout=data.layout, flat=flat)
+        if source is not None:
+            manager.upload(lease.id, data.layout.arrange(source.on_host()))
+        data.lease = lease
+        return data
+
+    def hand_over(self, tensor: View) -> View:
+        """The tensor in a texture that outlives the handler, and follows no later change."""
+        home = tensor.storage.home
+        if home is None:
+            home = self.allocate(self.new_data(tensor.dtype, tensor.shape, UNPACKED), tensor)
+            tensor = Storage.lying_in(home).view()
+        assert home.lease is not None
+        home.lease.outlive_owner(self.device)
+        tensor.storage.mirror = None
+        return tensor.view(tensor.desc)
+
+    # Running
 
     def run(
         self,
         program: Program,
-        inputs: Sequence[Tensor | TextureData],
+        inputs: Sequence[View | TextureData],
         output: TextureData | None = None,
     ) -> TextureData:
         """Run a program on inputs in the order of `program.inputs`, into a new or given texture."""
-        if len(inputs) != len(program.inputs):
-            raise InvalidArgumentError(f"{len(inputs)} inputs came for {list(program.inputs)}")
-        tensors = [x.tensor if isinstance(x, TextureData) else x for x in inputs]
         result = TensorDesc(as_dtype(program.dtype), program.shape)
-        program = dataclasses.replace(program, dtype=result.dtype, shape=result.shape)
         with self.active():
-            if output is None:
-                return self.texture_data(self.dispatch(program, tensors), program.layout)
-            self._overwrite(program, tensors, output)
-            return output
+            if output is not None:
+                return self._overwrite(program, inputs, result, output)
+            data = self.new_data(result.dtype, result.shape, program.layout)
+            self._write(program, inputs, [data])
+        return data.of(Storage.lying_in(data).view(result), data.layout)
 
-    def read(self, data: Tensor | TextureData) -> Array:
+    def run_block(self, program: Program, inputs: Sequence[View]) -> list[View]:
+        """The same for a "block" program, which has several outputs."""
+        like = program.dtype, program.shape, program.layout
+        outputs = [self.new_data(*like) for _ in range(MAX_TARGETS)]
+        with self.active():
+            self._write(program, inputs, outputs)
+        return [Storage.lying_in(data).view() for data in outputs]
+
+    def link(self, plan: Plan) -> CommandList:
+        return CommandList(self.device.context, plan)
+
+    def execute(self, commands: CommandList, textures: Sequence[int]) -> None:
+        """Run a linked plan on the names of its inputs' and outputs' textures."""
+
+        def run(scratch: list[int]) -> None:
+            if self.timings is None:
+                return commands.run([*textures, *scratch])
+            seconds = iter(commands.run_timed([*textures, *scratch]))
+            for label, shader, count, flops, byte_count in commands.plan.costs:
+                total = sum(itertools.islice(seconds, count))
+                self.timings.append(Timing(label, shader, total, flops, byte_count))
+
+        if commands.plan.commands:
+            self.manager.lend(self._owner, commands.plan.scratch, run)
+
+    def begin_run(self) -> None:
+        self.manager.begin_run(self._owner)
+
+    # Reading
+
+    def read(self, data: View | TextureData) -> Array:
         """Download the values into a new array."""
         with self.active():
             return self.start_read(data.tensor if isinstance(data, TextureData) else data)()
 
+    def start_read(self, tensor: View) -> Callable[[], Array]:
+        """Start a download, and return the function that waits for it. Both need `active`."""
+        storage = tensor.storage
+        data = self._whole(storage) if storage.origin is Origin.RUN and tensor.size else None
+        if data is None and (storage.load or not tensor.size):
+            # Copied at once: it may be a feed, which the caller is free to overwrite next.
+            values = tensor.desc.view_of(storage.array() if storage.load else np.empty(0)).copy()
+            return lambda: values
+        if data is None:
+            return functools.partial(np.asarray, tensor)  # Another device has to read it.
+        if not data.starts_with(tensor.desc):
+            data = self._find(tensor, UNPACKED)
+        out = np.empty(tensor.shape, tensor.dtype)
+        return self.manager.start_download(data.live_id, out).result
+
     def dispose(self) -> None:
         """Free every texture that the handler holds."""
-        if self._finalizer.detach() and not self.gpu.current.closed:
-            with self.gpu.current:
-                self.manager.release_all(self.owner)
+        self._cache.clear()
+        if self._finalizer.detach() and not self.device.context.closed:
+            self.manager.release_all(self._owner)
 
     def __enter__(self) -> Self:
         return self
@@ -119,51 +237,126 @@ class InferenceHandler(Dispatcher):
     def __exit__(self, *exception: object) -> None:
         self.dispose()
 
-    def _overwrite(self, program: Program, inputs: Sequence[Tensor], output: TextureData) -> None:
-        slot, storage = output.slot, output.tensor.storage
-        wanted = (program.dtype, program.shape, program.layout.for_rank(len(program.shape)))
-        if wanted != (slot.dtype, output.tensor.shape, output.layout):
-            raise InvalidArgumentError(
-                f"the program writes {wanted[0]}{list(wanted[1])} in {wanted[2]}, "
-                f"but the output is {output!r}"
-            )
-        whole = TensorDesc(storage.dtype, storage.shape)
-        if output.tensor.desc != whole or slot.shape != whole.shape:
-            raise InvalidArgumentError("a program cannot write through a view")
-        if output.tensor.size:
-            slot.layout = output.layout
-            self._write(program, inputs, [slot])
-            # Every other copy is now out of date.
-            storage.load, storage.slot = None, slot
-            storage.twins.clear()
-            storage.rearranged.clear()
+    def _copies(self, storage: Storage, of_run: bool = False) -> MutableMapping[Hashable, Any]:
+        """A tensor's part of the cache. What a recorded run makes anew each time is the tape's."""
+        if of_run and self.tape is not None:
+            return self.tape.cache.setdefault(storage, {})
+        if storage not in self._cache:
+            self._cache[storage] = LRUCache(_MAX_COPIES)
+        return self._cache[storage]
 
-    def _hand_out(self, tensor: Tensor, layout: Layout) -> TextureData:
-        """The same object for the same request, for as long as the caller keeps it."""
-        slot = self.slot_in(tensor, layout)
-        key = (tensor.id, tensor.desc, layout, id(slot))
-        data = self._handed_out.get(key)
-        if data is None or data.tensor.location == "disposed" or data.tensor.desc != tensor.desc:
-            data = self._handed_out[key] = TextureData(tensor, layout, slot)
+    def _look_up(self, storage: Storage, key: Hashable) -> TextureData | None:
+        for cache in (self.tape.cache, self._cache) if self.tape else (self._cache,):
+            if storage in cache and (data := cache[storage].get((storage.version, key))):
+                return cast(TextureData, data)
+        return None
+
+    def _cached(self, tensor: View, layout: Layout) -> TextureData | None:
+        storage, desc = tensor.storage, tensor.desc
+        if desc.offset == 0 and desc.is_contiguous and (whole := self._whole(storage)):
+            usable = self._flat or whole.spec.width != FLAT
+            if usable and whole.also_holds(desc.shape, layout):
+                return whole
+        return self._look_up(storage, (desc, layout))
+
+    def _whole(self, storage: Storage) -> TextureData | None:
+        """A texture of this device that holds all the values, without loss."""
+        if home := storage.home:
+            is_ours = home.lease is None or home.lease.device.context is self.device.context
+            return home if is_ours else None
+        return self._look_up(storage, _WHOLE)
+
+    def _find(self, tensor: View, layout: Layout) -> TextureData:
+        """The texture data that holds exactly this view of the values in this layout."""
+        storage, tape = tensor.storage, self.tape
+        data = self._cached(tensor, layout)
+        if data is None:
+            data = self.new_data(tensor.dtype, tensor.shape, layout)
+            data.cached_for = weakref.ref(storage), tensor.desc
+            # A recorded run uploads its feeds as they are, and the GPU converts them.
+            is_whole = tensor.desc.is_whole(storage.shape) and not layout.half
+            as_it_is = is_whole and layout == UNPACKED
+            first = self._whole(storage) is None and (tape is None or as_it_is)
+            if storage.load and (storage.origin is not Origin.RUN or first):
+                self._upload(data, tensor)
+            else:
+                program, source = conversion(tensor.desc, layout)
+                self._write(program, [tensor.view(source)], [data])
+            copies = self._copies(storage, storage.origin is Origin.RUN)
+            copies[storage.version, (tensor.desc, layout)] = data
+            if is_whole:
+                copies.setdefault((storage.version, _WHOLE), data)
         return data
 
+    def _operand(self, tensor: View, access: Access) -> Operand:
+        storage, view = tensor.storage, tensor.desc
+        if 0 in view.shape:
+            return Operand(view, None, (0, 0))
+        if access.layout is not None:
+            data = self._find(tensor, access.layout.for_rank(view.rank))
+            view = TensorDesc(view.dtype, view.shape)
+        elif storage.origin is not Origin.RUN and prod(storage.shape) == 1:
+            # A fixed scalar travels as a uniform.
+            words = np.frombuffer(storage.array().tobytes().ljust(8, b"\0"), np.int32)
+            return Operand(view, None, tuple(words.tolist()))
+        elif whole := self._whole(storage):
+            data = whole
+        elif storage.load is None:
+            raise InvalidArgumentError("the tensor lies on another device")
+        else:
+            data = self._find(storage.view(), UNPACKED)
+        if data.lease is None and storage.origin is not Origin.RUN:
+            # It was cached for a recording that did not come to read it.
+            self._upload(data, data.tensor)
+        return Operand(view, data)
 
-def read_back(tensor: Tensor) -> Array:
-    """Download a tensor that lies on a GPU."""
-    slot = tensor.storage.slot
-    assert slot is not None
-    with InferenceHandler(slot.manager.device) as handler:
-        return handler.read(tensor)
+    def _upload(self, data: TextureData, source: View) -> None:
+        if self.tape is None:
+            self.allocate(data, source)
+        else:
+            self.tape.uploads[data] = source
 
+    def _write(
+        self, program: Program, inputs: Sequence[View | TextureData], outputs: list[TextureData]
+    ) -> None:
+        if len(inputs) != len(program.inputs):
+            raise InvalidArgumentError(f"{len(inputs)} inputs came for {list(program.inputs)}")
+        step = None
+        if 0 not in outputs[0].shape:
+            tensors = [x.tensor if isinstance(x, TextureData) else x for x in inputs]
+            operands = list(map(self._operand, tensors, program.inputs.values()))
+            step = build_step(self.capabilities, program, operands, [*outputs], self.label)
+        if self.tape is not None:
+            self.tape.steps += [step] if step else []
+            return
+        for data in outputs:
+            if data.lease is None:
+                self.allocate(data)
+        if step:
+            plan, sources = make_plan([step], outputs)
+            names = [cast(TextureData, data).name for data in (*sources, *outputs)]
+            if names[-1] in names[: len(sources)]:
+                raise InvalidArgumentError("a program cannot write a texture that it reads")
+            self.execute(self.link(plan), names)
 
-def place_on(device: Device, tensor: Tensor) -> Tensor:
-    """Upload a tensor into a texture of its own."""
-    slot = tensor.storage.slot
-    if (slot and slot.manager.device is device) or not tensor.size:
-        return tensor.view(tensor.desc)
-    array = tensor.numpy()
-    with InferenceHandler(device) as handler, handler.active():
-        handler.use_buffer_textures()
-        slot = handler.home(Storage.holding(array))
-        handler.manager.disown(slot.live_id())
-    return Storage(array.dtype, array.shape, slot=slot).tensor()
+    def _overwrite(
+        self,
+        program: Program,
+        inputs: Sequence[View | TextureData],
+        result: TensorDesc,
+        output: TextureData,
+    ) -> TextureData:
+        layout, storage = program.layout.for_rank(result.rank), output.tensor.storage
+        if (result.dtype, result.shape, layout) != (output.dtype, output.shape, output.layout):
+            raise InvalidArgumentError(
+                f"the program writes {result.dtype}{list(result.shape)} in {layout}, "
+                f"but the output is {output!r}"
+            )
+        if output.tensor.desc != TensorDesc(storage.dtype, storage.shape):
+            raise InvalidArgumentError("a program cannot write through a view")
+        if result.size:
+            home = dataclasses.replace(output, held=None)
+            self._write(program, inputs, [home])
+            storage.load, storage.home, storage.version = None, home, storage.version + 1
+            self._cache.pop(storage, None)
+        return output

@@ -1,43 +1,43 @@
-"""The tensor manager: which texture belongs to which id, and to whom."""
+"""The tensor manager: which texture belongs to which tensor, and to whom."""
 
 import functools
 import itertools
 import logging
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 import numpy.typing as npt
 
+from webgl_engine.codegen.formats import TextureSpec
+from webgl_engine.codegen.layouts import UNPACKED, Layout
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.gl import transfers
-from webgl_engine.gl.device import Device, gpu_of
-from webgl_engine.gl.pool import Pool
-from webgl_engine.gl.texture import FLAT, Texture, Texture2D, TextureSpec
+from webgl_engine.gl.objects import transfers
+from webgl_engine.gl.objects.context import Context
+from webgl_engine.gl.objects.pool import Pool
+from webgl_engine.gl.objects.stats import Stats
+from webgl_engine.gl.objects.texture import Texture, Texture2D
+from webgl_engine.gl.objects.transfers import Download, EncodedDownload
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import FLOAT16, Array, DType, Shape, as_dtype
-from webgl_engine.textures.layouts import UNPACKED, Layout
-from webgl_engine.textures.tensor import check_size
 
 if TYPE_CHECKING:
     import moderngl
 
 logger = logging.getLogger(__name__)
 
+new_tensor_id = itertools.count(1).__next__
 
-@functools.lru_cache(maxsize=4096)
-def texture_spec(
-    dtype: DType, shape: Shape, layout: Layout, max_side: int, max_buffer_texels: int = 0
-) -> TextureSpec:
-    check_size(shape)
-    stored = layout.stored_shape(shape)
-    check_size(stored)
-    texels = -(-prod(stored) // layout.lanes(dtype))
-    spec = TextureSpec.fitting(layout.texel_format(dtype), texels, max_side)
-    return spec._replace(width=FLAT) if 0 < texels <= max_buffer_texels else spec
+
+class DeviceLike(Protocol):
+    """What this room knows of the public `Device`."""
+
+    context: Context
+    manager: "TensorManager"
+
+    def stats(self) -> Stats: ...
 
 
 @dataclass(slots=True)
@@ -63,18 +63,18 @@ class TensorManager:
     Bytes are those of a numpy array: a 4-bit value takes a byte.
     """
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.gpu = gpu_of(device)
+    def __init__(self, device: DeviceLike) -> None:
+        if not hasattr(device, "context"):
+            raise InvalidArgumentError(f"device must be a Device, not {device!r}")
+        self.device, self._context = device, device.context
         self._entries: dict[int, _Entry] = {}
         self._pools: dict[Hashable, Pool] = {}
-        self._ids = itertools.count(1)
 
     def reserve(self, owner: Hashable = None, *, pooled: bool = True) -> int:
         """A new id. Without `pooled` its texture is made to measure, as suits a weight."""
-        with self.gpu.current:
-            tensor_id = next(self._ids)
-            self._entries[tensor_id] = _Entry(owner, self.pool(owner), pooled)
+        with self._context:
+            tensor_id = new_tensor_id()
+            self._entries[tensor_id] = _Entry(owner, self._pool(owner), pooled)
             return tensor_id
 
     def register(
@@ -101,7 +101,7 @@ class TensorManager:
     def upload(self, tensor_id: int, data: Array | bytes) -> None:
         """Write to the texture if the size fits. If not, hold the data until `ensure`."""
         raw = _bytes_of(data)
-        with self.gpu.current:
+        with self._context:
             entry = self._entry(tensor_id)
             if entry.texture and raw.size == entry.byte_count:
                 self._write(entry, raw)
@@ -121,13 +121,17 @@ class TensorManager:
         *,
         keep_contents: bool = False,
         layout: Layout = UNPACKED,
+        flat: bool = False,
     ) -> "moderngl.Texture":
-        """Give the id a texture for this type and shape, and write any held upload to it."""
+        """Give the id a texture for this type and shape, and write any held upload to it.
+
+        A `flat` one is a buffer texture where it can be: faster, but no moderngl object.
+        """
         dtype, shape = as_dtype(dtype), TensorDesc(dtype, shape).shape
         layout = layout.for_rank(len(shape))
-        spec = texture_spec(dtype, shape, layout, self.gpu.capabilities.max_texture_size)
+        spec = self._context.capabilities.texture_spec(dtype, shape, layout, flat)
         dtype, shape = FLOAT16 if layout.half else dtype, layout.stored_shape(shape)
-        with self.gpu.current:
+        with self._context:
             entry = self._entry(tensor_id)
             texture, contents = entry.texture, entry.pending
             byte_count = prod(shape) * dtype.itemsize
@@ -140,7 +144,7 @@ class TensorManager:
             if entry.external:
                 if (dtype, byte_count) != (entry.dtype, entry.byte_count):
                     raise InvalidArgumentError(f"tensor {tensor_id} is a registered texture")
-            elif isinstance(texture, Texture2D) and texture.serves(spec):
+            elif texture and _serves(texture, spec):
                 logger.debug("tensor %d keeps texture %d", tensor_id, texture.name)
             else:
                 if keep_contents and texture:
@@ -151,11 +155,11 @@ class TensorManager:
             entry.dtype, entry.shape, entry.pending = dtype, shape, None
             if contents is not None:
                 self._write(entry, contents)
-            return self.handle(tensor_id)
+            return cast("moderngl.Texture", self.texture(tensor_id).handle)
 
     def download(self, tensor_id: int, out: Array | bytearray | memoryview | None = None) -> Array:
         """The contents, in `out` if given. An upload that is still held comes back as bytes."""
-        with self.gpu.current:
+        with self._context:
             entry = self._entry(tensor_id)
             if entry.pending is None:
                 self.texture(tensor_id)
@@ -175,74 +179,61 @@ class TensorManager:
             transfers.as_bytes(array)[:] = entry.pending
             return array
 
+    def start_download(self, tensor_id: int, out: Array) -> Download:
+        """Start to fill `out` with the texture's first bytes."""
+        with self._context:
+            texture = self.texture(tensor_id)
+            encodes = texture.format.code == "f4" and not self._context.capabilities.float_readback
+            download = EncodedDownload if encodes else Download
+            return download(self._context, self._entry(tensor_id).pool, texture, out)
+
+    def texture(self, tensor_id: int) -> Texture:
+        if texture := self._entry(tensor_id).texture:
+            return texture
+        raise InvalidArgumentError(f"tensor {tensor_id} has no texture yet")
+
+    def begin_run(self, owner: Hashable) -> None:
+        """From now on, the owner's idle textures are kept up to what its largest run used."""
+        self._pool(owner).begin_run()
+
+    def lend(
+        self, owner: Hashable, specs: Sequence[TextureSpec], use: Callable[[list[int]], None]
+    ) -> None:
+        """Call `use` with the names of scratch textures; once more, if memory had run out."""
+        with self._context:
+            pool, borrowed = self._pool(owner), []
+            try:
+                for spec in specs:
+                    borrowed.append(pool.texture(spec))
+                pool.with_room(functools.partial(use, [texture.name for texture in borrowed]))
+            finally:
+                for texture in borrowed:
+                    pool.give_back(texture)
+
+    def transfer(self, tensor_id: int, owner: Hashable) -> None:
+        """Give the id another owner. Its texture still goes back to the pool that it came from."""
+        self._entry(tensor_id).owner = owner
+
     def release(self, tensor_id: int) -> None:
-        with self.gpu.current:
+        with self._context:
             self._vacate(self._entry(tensor_id))
             del self._entries[tensor_id]
 
     def release_all(self, owner: Hashable) -> None:
         """Release an owner's ids and free its idle textures. Other owners keep theirs."""
-        with self.gpu.current:
+        with self._context:
             for tensor_id in [i for i, entry in self._entries.items() if entry.owner == owner]:
-                self.discard(tensor_id)
+                self.release(tensor_id)
             if pool := self._pools.pop(owner, None):
                 pool.close()
 
     def __contains__(self, tensor_id: int) -> bool:
         return tensor_id in self._entries
 
-    # The handler's side: these need the context to be current.
-
-    def later(self, release: Callable[["TensorManager", Any], None], key: Any) -> None:
-        """For finalizers, on any thread: call `release(self, key)` when the context is next used.
-
-        The queue must not keep the manager, or a dropped device would never close.
-        """
-        task = functools.partial(_if_alive, weakref.ref(self), release, key)
-        self.gpu.driver.deferred.append(task)
-
-    def pool(self, owner: Hashable) -> Pool:
-        return self._pools.get(owner) or self._pools.setdefault(owner, self.gpu.new_pool())
-
-    def allocate(
-        self, owner: Hashable, spec: TextureSpec, dtype: DType, shape: Shape, *, pooled: bool
-    ) -> int:
-        """`reserve` and `ensure` in one, for a caller that has worked out what is stored."""
-        entry = _Entry(owner, self.pool(owner), pooled, dtype, shape)
-        entry.texture = self._allocate(entry, spec)
-        tensor_id = next(self._ids)
-        self._entries[tensor_id] = entry
-        return tensor_id
-
-    def texture(self, tensor_id: int) -> Texture:
-        texture = self._entry(tensor_id).texture
-        if texture is None:
-            raise InvalidArgumentError(f"tensor {tensor_id} has no texture yet")
-        return texture
-
-    def find_texture(self, tensor_id: int | None) -> Texture | None:
-        entry = self._entries.get(tensor_id or 0)
-        return entry.texture if entry else None
-
-    def handle(self, tensor_id: int) -> "moderngl.Texture":
-        texture = self.texture(tensor_id)
-        assert isinstance(texture, Texture2D)
-        return texture.handle
-
-    def write(self, tensor_id: int, array: Array) -> None:
-        self._write(self._entry(tensor_id), array)
-
-    def start_download(self, tensor_id: int, out: Array) -> transfers.Download:
-        return self.gpu.download(self._entry(tensor_id).pool, self.texture(tensor_id), out)
-
-    def disown(self, tensor_id: int) -> None:
-        """Let the id outlive `release_all` of its owner."""
-        self._entry(tensor_id).owner = self
-
-    def discard(self, tensor_id: int) -> None:
-        """Release the id if it still exists."""
-        if entry := self._entries.pop(tensor_id, None):
-            self._vacate(entry)
+    def _pool(self, owner: Hashable) -> Pool:
+        if owner not in self._pools:
+            self._pools[owner] = Pool(self._context, self._context.capabilities.max_texture_size)
+        return self._pools[owner]
 
     def _entry(self, tensor_id: int) -> _Entry:
         if tensor_id not in self._entries:
@@ -250,16 +241,16 @@ class TensorManager:
         return self._entries[tensor_id]
 
     def _allocate(self, entry: _Entry, spec: TextureSpec) -> Texture:
-        self.gpu.driver.run_deferred()
+        self._context.run_deferred()
         return entry.pool.texture(spec) if entry.pooled else entry.pool.new_texture(spec)
 
     def _write(self, entry: _Entry, array: Array) -> None:
-        driver, texture = self.gpu.driver, entry.texture
+        context, texture = self._context, entry.texture
         assert texture is not None
 
         def write() -> None:
-            transfers.upload(driver, texture, array, entry.pool if entry.pooled else None)
-            driver.gl.check("uploading a tensor")
+            transfers.upload(context, texture, array, entry.pool if entry.pooled else None)
+            context.gl.check("uploading a tensor")
 
         entry.pool.with_room(write)
 
@@ -270,7 +261,34 @@ class TensorManager:
         if entry.pooled:
             entry.pool.give_back(texture)
         else:
-            texture.delete(self.gpu.driver)
+            texture.delete(self._context)
+
+
+class Lease:
+    """A tensor id in a device's manager, which is released when the lease is dropped."""
+
+    __slots__ = ("_release", "device", "id")
+
+    def __init__(self, device: DeviceLike, tensor_id: int) -> None:
+        self.device, self.id = device, tensor_id
+        self._release = device.context.later(_discard, device.manager, tensor_id)
+
+    def outlive_owner(self, device: DeviceLike) -> None:
+        """From now on only dropping the lease frees the texture, and it keeps the device open."""
+        self.device = device
+        device.manager.transfer(self.id, Lease)
+
+    def __del__(self) -> None:
+        self._release()
+
+
+def _discard(manager: TensorManager, tensor_id: int) -> None:
+    if tensor_id in manager:
+        manager.release(tensor_id)
+
+
+def _serves(texture: Texture, spec: TextureSpec) -> bool:
+    return spec.texels <= texture.capacity and (texture.format, texture.row_length) == spec[:2]
 
 
 def _bytes_of(data: Array | bytes) -> Array:
@@ -279,10 +297,3 @@ def _bytes_of(data: Array | bytes) -> Array:
     if not isinstance(data, np.ndarray | np.generic) or data.dtype.kind in "OSUT":
         raise InvalidArgumentError("an upload takes bytes, or an array of numbers")
     return transfers.as_bytes(np.ascontiguousarray(data, data.dtype.newbyteorder("=")))
-
-
-def _if_alive(
-    reference: "weakref.ref[TensorManager]", method: Callable[[TensorManager, Any], None], key: Any
-) -> None:
-    if (manager := reference()) is not None:
-        method(manager, key)

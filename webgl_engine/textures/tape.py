@@ -1,14 +1,13 @@
 """What the handler notes down while a run is being recorded."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
-from webgl_engine.tensors.desc import TensorDesc
-from webgl_engine.tensors.dtypes import Array
-from webgl_engine.textures.slots import Slot
-from webgl_engine.textures.steps import Step
-from webgl_engine.textures.tensor import Storage
+from webgl_engine.plans.slots import Slot
+from webgl_engine.plans.steps import Step
+from webgl_engine.tensors.checks import RangeCheck
+from webgl_engine.textures.tensor import Storage, View
 
 # A value up to this size may steer a recording; a larger one is data.
 MAX_STEERING_ELEMENTS = 64
@@ -21,22 +20,27 @@ class NeedsResults(Exception):
     """
 
 
+def needs_results() -> NoReturn:
+    """Stands in for the `load` of values that only a run has."""
+    raise NeedsResults
+
+
 @dataclass
 class Tape:
-    """Nothing on a tape has run yet: its slots have no textures."""
+    """Nothing on a tape has run yet, and no texture has been made for it."""
 
     steps: list[Step] = field(default_factory=list)
+    # The host's values that the steps read, by the texture data that is to hold them.
+    uploads: dict[Slot, View] = field(default_factory=dict)
+    # The handler's cache for what exists only in a run of this recording.
+    cache: dict[Storage, dict[Hashable, Any]] = field(default_factory=dict)
     # The host data of this run, by the stand-in that operators see in its place.
     fed: dict[Storage, Storage] = field(default_factory=dict)
-    # Host data that differs in every run, and the slot to which each run uploads it.
-    uploads: dict[Slot, Storage] = field(default_factory=dict)
     # Fed values that steered the recording, which is valid only while they stay the same.
-    guards: dict[Storage, bytes] = field(default_factory=dict)
+    steering: dict[Storage, bytes] = field(default_factory=dict)
     # Tests of fed values, such as indices, to repeat in every run.
-    checks: list[tuple[Storage, TensorDesc, Callable[[Array], None]]] = field(default_factory=list)
-    # What earlier nodes recorded, for the runtime to copy for later nodes of the same kind.
-    precedents: dict[Hashable, Any] = field(default_factory=dict)
-    # Counts the times that an operator went by more than its inputs' shapes and steering values.
-    particulars: int = 0
+    checks: list[tuple[View, RangeCheck]] = field(default_factory=list)
+    # Random keys, which each run draws anew from the generator with that number.
+    keys: dict[Storage, int] = field(default_factory=dict)
     # How often the unrolled loops around the present node repeat it.
     copies: int = 1

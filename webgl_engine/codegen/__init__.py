@@ -1,0 +1,1 @@
+"""From the description of a program to GLSL. No OpenGL here."""

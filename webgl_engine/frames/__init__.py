@@ -1,0 +1,1 @@
+"""An application's textures, in and out."""

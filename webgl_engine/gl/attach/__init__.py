@@ -1,0 +1,1 @@
+"""Working in an application's context, and leaving its state as it was."""

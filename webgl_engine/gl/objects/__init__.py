@@ -1,0 +1,1 @@
+"""A context with its programs, textures, pools, transfers and command lists."""

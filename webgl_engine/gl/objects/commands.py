@@ -1,0 +1,132 @@
+"""A plan linked to a context: a flat list of OpenGL calls, to be issued again and again."""
+
+import ctypes
+import functools
+import itertools
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from webgl_engine.gl import enums as GL
+from webgl_engine.gl.objects import interrupts
+from webgl_engine.gl.objects.context import Context
+from webgl_engine.gl.objects.programs import CompiledProgram
+from webgl_engine.gl.platform.functions import Call, issue
+from webgl_engine.plans.barriers import Barrier
+from webgl_engine.plans.plan import Plan
+
+_BARRIER_BITS = {
+    Barrier.FETCH: GL.TEXTURE_FETCH_BARRIER_BIT,
+    Barrier.IMAGE: GL.SHADER_IMAGE_ACCESS_BARRIER_BIT,
+    Barrier.OTHER: GL.TEXTURE_UPDATE_BARRIER_BIT
+    | GL.BUFFER_UPDATE_BARRIER_BIT
+    | GL.FRAMEBUFFER_BARRIER_BIT,
+}
+
+
+class CommandList:
+    """Making one starts the compiler, and the first run waits for it."""
+
+    def __init__(self, context: Context, plan: Plan) -> None:
+        self._context, self.plan = context, plan
+        shaders = dict.fromkeys(command.shader for command in plan.commands)
+        self._programs = {shader: context.programs.get(shader) for shader in shaders}
+        # The calls point into `_table`, so rebinding every texture is one array assignment.
+        positions = [n for command in plan.commands for n in (*command.reads, *command.writes)]
+        self._positions = np.array(positions, np.intp)
+        self._table = (ctypes.c_uint * len(positions))()
+        self._names = np.frombuffer(memoryview(self._table), np.uint32)
+
+    def run(self, texture_names: Sequence[int]) -> None:
+        """The textures are in the plan's order."""
+        calls = self._bind(texture_names)
+        interrupts.call_interruptibly(issue, calls)
+        self._finish()
+
+    def run_timed(self, texture_names: Sequence[int]) -> list[float]:
+        """Run, and return the seconds that the GPU spent on each command."""
+        gl, blocking, calls = self._context.gl, self._context.blocking, self._bind(texture_names)
+        queries = [gl.generate("Queries") for _ in self._starts]
+        gl.QueryCounter(queries[0], GL.TIMESTAMP)
+        for query, (start, end) in zip(queries[1:], itertools.pairwise(self._starts), strict=True):
+            issue(calls[start:end])
+            if self._context.native.is_software:
+                # Its timestamps do not wait for draws.
+                blocking.Finish()
+            gl.QueryCounter(query, GL.TIMESTAMP)
+        issue(calls[self._starts[-1] :])
+        times, nanoseconds = [], ctypes.c_uint64()
+        for query in queries:
+            blocking.GetQueryObjectui64v(query, GL.QUERY_RESULT, ctypes.byref(nanoseconds))
+            times.append(nanoseconds.value)
+            gl.delete("Queries", query)
+        self._finish()
+        return [float(elapsed) * 1e-9 for elapsed in np.diff(times)]
+
+    def _bind(self, texture_names: Sequence[int]) -> list[Call]:
+        self._names[:] = np.array(texture_names, np.uint32)[self._positions]
+        return self._calls
+
+    def _finish(self) -> None:
+        self._context.stats.dispatches += len(self.plan.commands)
+        self._context.gl.check("running shaders")
+
+    @functools.cached_property
+    def _calls(self) -> list[Call]:
+        gl, calls = self._context.gl, list[Call]()
+        self._starts, cursor, bound = [0], 0, None
+        uniforms: dict[CompiledProgram, tuple[int, ...]] = {}
+        for command in self.plan.commands:
+            program, words = self._programs[command.shader], command.words
+            interrupts.deliver()
+            location = program.finish()
+            calls += self._barrier(command.barrier)
+            if program is not bound:
+                calls.append((gl.UseProgram, (program.name,)))
+                bound = program
+            if uniforms.get(program) != words:
+                packed = struct.pack(f"{len(words)}i", *words)
+                calls.append((gl.Uniform4iv, (location, len(words) // 4, packed)))
+                uniforms[program] = words
+            reads, writes = len(command.reads), len(command.writes)
+            launch = self._dispatch if command.shader.is_compute else self._draw
+            calls += launch(cursor, reads, writes, command.extent)
+            calls += [(gl.Flush, ())] * command.flush
+            cursor += reads + writes
+            self._starts.append(len(calls))
+        return calls + self._barrier(self.plan.last_barrier)
+
+    def _barrier(self, barrier: Barrier) -> list[Call]:
+        bits = sum(_BARRIER_BITS[kind] for kind in barrier)
+        return [(self._context.gl.MemoryBarrier, (bits,))] if bits else []
+
+    def _dispatch(self, cursor: int, reads: int, writes: int, groups: Sequence[Any]) -> list[Call]:
+        gl, table = self._context.gl, self._table
+        return [
+            (gl.BindTextures, (0, reads, ctypes.byref(table, 4 * cursor))),
+            (gl.BindImageTextures, (0, writes, ctypes.byref(table, 4 * (cursor + reads)))),
+            (self._context.launcher.DispatchCompute, (*groups, 1, 1)),
+        ]
+
+    def _draw(self, cursor: int, reads: int, writes: int, viewport: Sequence[Any]) -> list[Call]:
+        context, gl, calls = self._context, self._context.gl, list[Call]()
+        count = reads + writes
+        names = [ctypes.c_uint.from_buffer(self._table, 4 * (cursor + i)) for i in range(count)]
+        if context.has_multi_bind:
+            # It also takes buffer textures, which exist only where it does.
+            calls.append((gl.BindTextures, (0, reads, ctypes.byref(self._table, 4 * cursor))))
+        else:
+            for unit, name in enumerate(names[:reads]):
+                calls.append((gl.ActiveTexture, (GL.TEXTURE0 + unit,)))
+                calls.append((gl.BindTexture, (GL.TEXTURE_2D, name)))
+        for attachment, name in enumerate(names[reads:], GL.COLOR_ATTACHMENT0):
+            calls.append((gl.FramebufferTexture, (GL.FRAMEBUFFER, attachment, name, 0)))
+        draw: list[Call] = [
+            (gl.Viewport, (*viewport,)),
+            (context.launcher.DrawArrays, (GL.TRIANGLES, 0, 3)),
+        ]
+        if writes > 1:
+            draw = [(context.draw_to, (writes,)), *draw, (context.draw_to, (1,))]
+        return calls + draw

@@ -1,0 +1,222 @@
+"""Moving bytes between the host and textures."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from webgl_engine.codegen.formats import TexelFormat, TextureSpec
+from webgl_engine.codegen.linker import read_shader
+from webgl_engine.codegen.render import Shader
+from webgl_engine.gl import enums as GL
+from webgl_engine.gl.objects.commands import CommandList
+from webgl_engine.gl.objects.context import Context
+from webgl_engine.gl.objects.pool import Pool
+from webgl_engine.gl.objects.staging import StagingBuffer
+from webgl_engine.gl.objects.texture import Texture, Texture2D
+from webgl_engine.plans.plan import single_launch
+from webgl_engine.plans.steps import Launch
+from webgl_engine.tensors.dtypes import Array
+from webgl_engine.tensors.sizes import ceil_div
+
+# Below this, the driver's own copy is as quick as a staging buffer.
+_STAGED_UPLOAD_BYTES = 1 << 17
+# One core copies about 5 GB/s, a tenth of what the bus carries.
+_BYTES_PER_COPY_THREAD = 1 << 20
+_COPY_THREADS = min(os.cpu_count() or 1, 8)
+_START = ctypes.c_ssize_t(0)
+
+
+def as_bytes(array: Array) -> Array:
+    """A contiguous array's memory."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def upload(context: Context, texture: Texture, data: Array, pool: Pool | None = None) -> None:
+    """Fill the texture's first texels, through a staging buffer of `pool` if that is faster."""
+    data, staging = as_bytes(data), None
+    if pool and context.maps_buffers and data.size >= _STAGED_UPLOAD_BYTES:
+        staging = pool.buffer(data.size)
+    try:
+        if staging:
+            _copy(staging.memory[: data.size], data)
+        if isinstance(texture, Texture2D):
+            _write_pixels(context, texture, data, staging)
+        elif staging:
+            _copy_buffer(context, staging.name, texture.buffer, data.size)
+        else:
+            _access_buffer(context, context.blocking.BufferSubData, texture.buffer, data)
+    finally:
+        if pool and staging:
+            staging.mark_busy()
+            pool.give_back(staging)
+    context.stats.bytes_uploaded += data.size
+
+
+class Download:
+    """A read of a texture's first bytes. Where buffers can be mapped, it runs in the background."""
+
+    def __init__(self, context: Context, pool: Pool, texture: Texture, out: Array) -> None:
+        self._context, self._pool, self._out = context, pool, out
+        self._buffer: StagingBuffer | None = None
+        if out.size:
+            self._start(texture)
+        context.stats.bytes_downloaded += out.nbytes
+
+    def _start(self, texture: Texture) -> None:
+        context, out = self._context, as_bytes(self._out)
+        if not context.maps_buffers:
+            _read_now(context, texture, out)
+            return
+        texels = ceil_div(out.size, texture.format.texel_bytes)
+        self._buffer = self._pool.buffer(texels * texture.format.texel_bytes)
+        self._abandon = context.later(Pool.give_back, self._pool, self._buffer)
+        try:
+            if isinstance(texture, Texture2D):
+                context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, self._buffer.name)
+                _read_pixels(context, texture, 0, texels, 0)
+            else:
+                _copy_buffer(context, texture.buffer, self._buffer.name, out.size)
+        finally:
+            context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, 0)
+            self._buffer.mark_busy()
+        context.gl.Flush()
+
+    def result(self) -> Array:
+        """Wait for the values."""
+        if self._buffer:
+            # While the GPU is still at work, this is free.
+            self._context.run_deferred()
+            self._buffer.wait()
+            _copy(as_bytes(self._out), self._buffer.memory[: self._out.nbytes])
+            buffer, self._buffer = self._buffer, None
+            self._pool.give_back(buffer)
+        self._context.gl.check("reading a texture")
+        return self._out
+
+    def __del__(self) -> None:
+        if self._buffer:
+            self._abandon()
+
+
+class EncodedDownload(Download):
+    """For drivers that cannot read floats back: a shader spreads each over an RGBA8 texel."""
+
+    def _start(self, texture: Texture) -> None:
+        out, width = as_bytes(self._out), texture.row_length
+        # The encoding has more texels than its source, so it may take several passes.
+        per_pass = min(out.size // 4, max(texture.capacity, width))
+        scratch = self._pool.texture(TextureSpec(TexelFormat("f1"), width, per_pass))
+        shader = Shader(read_shader("stage/encode_floats"), ("source",), False)
+        try:
+            for first in range(0, out.size // 4, per_pass):
+                words = (first, texture.format.channels, width, 0)
+                viewport = (0, 0, min(width, per_pass), ceil_div(per_pass, width))
+                plan = single_launch(shader, Launch(words, viewport))
+                CommandList(self._context, plan).run([texture.name, scratch.name])
+                _read_now(self._context, scratch, out[4 * first : 4 * (first + per_pass)])
+        finally:
+            self._pool.give_back(scratch)
+
+
+def _copy_buffer(context: Context, source: int, target: int, byte_count: int) -> None:
+    gl = context.gl
+    try:
+        gl.BindBuffer(GL.PIXEL_UNPACK_BUFFER, source)
+        gl.BindBuffer(GL.PIXEL_PACK_BUFFER, target)
+        size = ctypes.c_ssize_t(byte_count)
+        gl.CopyBufferSubData(GL.PIXEL_UNPACK_BUFFER, GL.PIXEL_PACK_BUFFER, _START, _START, size)
+    finally:
+        gl.BindBuffer(GL.PIXEL_UNPACK_BUFFER, 0)
+        gl.BindBuffer(GL.PIXEL_PACK_BUFFER, 0)
+
+
+def _access_buffer(context: Context, access: Callable[..., int], buffer: int, data: Array) -> None:
+    """`access` is glBufferSubData or glGetBufferSubData."""
+    size, address = ctypes.c_ssize_t(data.size), ctypes.c_void_p(data.ctypes.data)
+    try:
+        context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, buffer)
+        access(GL.PIXEL_PACK_BUFFER, _START, size, address)
+    finally:
+        context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, 0)
+
+
+def _write_pixels(
+    context: Context, texture: Texture2D, data: Array, staging: StagingBuffer | None
+) -> None:
+    gl, texel_bytes = context.gl, texture.format.texel_bytes
+    whole, spare = divmod(data.size, texel_bytes)
+
+    def write(first: int, count: int, address: int) -> None:
+        for x, y, width, height, pointer in _rectangles(texture, first, count, address):
+            context.blocking.TexSubImage2D(
+                GL.TEXTURE_2D, 0, x, y, width, height, *texture.pixel_arguments, pointer
+            )
+
+    gl.ActiveTexture(GL.TEXTURE0)
+    gl.BindTexture(GL.TEXTURE_2D, texture.name)
+    try:
+        gl.BindBuffer(GL.PIXEL_UNPACK_BUFFER, staging.name if staging else 0)
+        write(0, whole, 0 if staging else data.ctypes.data)
+    finally:
+        gl.BindBuffer(GL.PIXEL_UNPACK_BUFFER, 0)
+    if spare:
+        last = np.zeros(texel_bytes, np.uint8)
+        last[:spare] = data[-spare:]
+        write(whole, 1, last.ctypes.data)
+
+
+def _read_now(context: Context, texture: Texture, out: Array) -> None:
+    if not isinstance(texture, Texture2D):
+        _access_buffer(context, context.blocking.GetBufferSubData, texture.buffer, out)
+        return
+    whole, spare = divmod(out.size, texture.format.texel_bytes)
+    _read_pixels(context, texture, 0, whole, out.ctypes.data)
+    if spare:
+        last = np.empty(texture.format.texel_bytes, np.uint8)
+        _read_pixels(context, texture, whole, 1, last.ctypes.data)
+        out[-spare:] = last[:spare]
+
+
+def _read_pixels(
+    context: Context, texture: Texture2D, first: int, count: int, address: int
+) -> None:
+    context.attach(texture.name)
+    for x, y, width, height, pointer in _rectangles(texture, first, count, address):
+        context.blocking.ReadPixels(x, y, width, height, *texture.pixel_arguments, pointer)
+
+
+def _rectangles(
+    texture: Texture2D, first: int, count: int, address: int
+) -> Iterator[tuple[int, int, int, int, ctypes.c_void_p]]:
+    """Whole rows, then a part of one. The texels start a row or lie within one."""
+    y, x = divmod(first, texture.width)
+    rows, rest = divmod(count, texture.width)
+    if rows:
+        yield 0, y, texture.width, rows, ctypes.c_void_p(address)
+    if rest:
+        address += rows * texture.width * texture.format.texel_bytes
+        yield x, y + rows, rest, 1, ctypes.c_void_p(address)
+
+
+@functools.cache
+def _copy_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_COPY_THREADS, "webgl-engine-copy")
+
+
+def _copy(target: Array, source: Array) -> None:
+    pieces = min(source.size // _BYTES_PER_COPY_THREAD, _COPY_THREADS)
+    if pieces < 2:
+        np.copyto(target, source)
+        return
+    step = ceil_div(source.size, pieces)
+    parts = [slice(start, start + step) for start in range(0, source.size, step)]
+    copies = [_copy_threads().submit(np.copyto, target[part], source[part]) for part in parts[1:]]
+    try:
+        np.copyto(target[parts[0]], source[parts[0]])
+    finally:
+        for copy in copies:
+            copy.result()

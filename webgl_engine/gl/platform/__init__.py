@@ -1,0 +1,1 @@
+"""Finding devices, and making and binding contexts."""

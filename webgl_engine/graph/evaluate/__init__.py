@@ -1,0 +1,1 @@
+"""Running nodes on the CPU: shape arithmetic, constant folding and the fallback."""

@@ -1,0 +1,1 @@
+"""From a file, bytes or a message to a checked graph."""

@@ -1,0 +1,130 @@
+"""Opening a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import onnx
+
+from webgl_engine.errors import InvalidArgumentError, ModelError
+from webgl_engine.graph.constants import held
+from webgl_engine.graph.ir import Constant, Graph
+from webgl_engine.graph.load.importing import Importer
+from webgl_engine.graph.load.source import ModelSource, Source
+from webgl_engine.graph.load.weights import Weights, decode, stored_tensors
+from webgl_engine.graph.names import Names
+from webgl_engine.graph.pruning import remove_identities
+from webgl_engine.graph.shapes.inference import Inference
+from webgl_engine.graph.value_types import declared_shape, from_proto, spell, to_proto, type_of
+from webgl_engine.tensors.dtypes import DType
+
+# Before this IR version every initializer had to be listed as an input.
+_FIRST_IR_WITH_OVERRIDES = 4
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """An input or output, as onnxruntime describes it. A container has its elements' dtype."""
+
+    name: str
+    type: str
+    dtype: DType | None
+    shape: list[int | str | None] | None
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    graph: Graph
+    inputs: list[ValueInfo]
+    outputs: list[ValueInfo]
+    # Initializers that a feed may replace.
+    overridable: list[ValueInfo]
+    metadata: ModelMetadata
+    # Drops the large weights from RAM. Loading one of them then reads the source again.
+    release_weights: Callable[[], None]
+
+
+def load_model(source: ModelSource, overridden: frozenset[str] = frozenset()) -> Model:
+    """Read and check a model. The `overridden` initializers become ordinary inputs."""
+    origin = Source(source)
+    proto = origin.parse()
+    stored = {tensor.name for tensor in proto.graph.initializer}
+    stored.update(sparse.values.name for sparse in proto.graph.sparse_initializer)
+    defaults = stored if proto.ir_version >= _FIRST_IR_WITH_OVERRIDES else set()
+    if unknown := overridden - {v.name for v in proto.graph.input if v.name in defaults}:
+        raise InvalidArgumentError(f"{sorted(unknown)} are not overridable initializers")
+
+    weights = Weights(origin)
+    graph = _import(proto, origin, weights, frozenset(overridden))
+    for part in graph.walk():
+        remove_identities(part)
+    for name in graph.inputs:
+        if not type_of(graph, name).known:
+            raise ModelError(f"the input {name!r} has no type")
+    Inference().graph(graph, {})
+
+    fed = set(graph.inputs)
+    return Model(
+        graph,
+        inputs=[_describe(v.name, v.type) for v in proto.graph.input if v.name in fed],
+        outputs=[_describe_output(value, graph) for value in proto.graph.output],
+        overridable=[
+            _describe(v.name, v.type)
+            for v in proto.graph.input
+            if v.name in defaults and v.name not in fed
+        ],
+        metadata=ModelMetadata(
+            producer_name=proto.producer_name,
+            graph_name=proto.graph.name,
+            domain=proto.domain,
+            description=proto.doc_string,
+            graph_description=proto.graph.doc_string,
+            version=proto.model_version,
+            custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
+        ),
+        release_weights=weights.release,
+    )
+
+
+def _import(
+    proto: onnx.ModelProto, origin: Source, weights: Weights, overridden: frozenset[str]
+) -> Graph:
+    # A message keeps its identity for as long as this list refers to it.
+    tensors = list(stored_tensors(proto))
+    constants = dict(zip(map(id, tensors), weights.constants(tensors), strict=True))
+
+    def constant(tensor: onnx.TensorProto) -> Constant:
+        return constants.get(id(tensor)) or held(decode(tensor, origin))
+
+    return Importer(Names(), proto.functions, constant).main_graph(proto, overridden)
+
+
+def _describe(name: str, proto: onnx.TypeProto) -> ValueInfo:
+    shape = declared_shape(
+        proto.optional_type.elem_type if proto.HasField("optional_type") else proto
+    )
+    dims = None if shape is None else list(shape)
+    return ValueInfo(name, spell(proto), from_proto(proto).dtype, dims)
+
+
+def _describe_output(value: onnx.ValueInfoProto, graph: Graph) -> ValueInfo:
+    """What was inferred, with the declaration filling the gaps."""
+    inferred, declared = type_of(graph, value.name), from_proto(value.type)
+    if declared.container is not None or not inferred.known:
+        return _describe(value.name, value.type if declared.known else onnx.TypeProto())
+    shape = inferred.shape
+    if shape is None:
+        shape = declared.shape
+    elif declared.shape is not None and len(declared.shape) == len(shape):
+        shape = tuple(b if a is None else a for a, b in zip(shape, declared.shape, strict=True))
+    return _describe(value.name, to_proto(inferred._replace(shape=shape)))

@@ -1,0 +1,92 @@
+"""Merging the MatMuls that project one input, such as attention's Q, K and V, into a wider one."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from webgl_engine.graph.constants import derived, held
+from webgl_engine.graph.ir import Node
+from webgl_engine.graph.passes.editor import Editor, either_order
+from webgl_engine.tensors.dtypes import INT64
+
+# From this opset on, Split takes its sizes as an input.
+_SPLIT_OPSET = 13
+
+
+class _Projection(NamedTuple):
+    product: Node
+    last: Node
+    bias: str
+    width: int
+
+
+def merge_projections(editor: Editor) -> None:
+    graph = editor.graph
+    readers: defaultdict[str, list[Node | None]] = defaultdict(list)
+    for name in graph.outputs:
+        readers[name].append(None)
+    for node in graph.nodes:
+        for name in node.reads():
+            readers[name].append(node)
+
+    siblings: defaultdict[tuple[str, int, bool], list[_Projection]] = defaultdict(list)
+    for node in graph.nodes:
+        weights = editor.matches(node, "MatMul") and editor.constants.get(node.inputs[1])
+        if weights and len(weights.shape) == 2 and all(weights.shape):
+            depth, width = weights.shape
+            found = _projection(editor, node, width, readers[node.outputs[0]])
+            followers = readers[found.last.outputs[0]]
+            # An activation is better off as the MatMul's epilogue than behind a Split.
+            if not any(n and editor.support.is_elementwise(n, graph) for n in followers):
+                siblings[node.inputs[0], depth, bool(found.bias)].append(found)
+
+    # Layers that share their weights share the joined ones too.
+    joined = cache(partial(_join, editor))
+    replacements: dict[Node, list[Node]] = {}
+    for group in siblings.values():
+        if len(group) > 1 and (merged := _merge(editor, group, joined)):
+            replacements |= {node: [] for item in group for node in (item.product, item.last)}
+            replacements[group[0].product] = merged
+    graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
+
+
+def _projection(editor: Editor, node: Node, width: int, readers: list[Node | None]) -> _Projection:
+    if len(readers) == 1 and (adder := readers[0]) and editor.matches(adder, "Add"):
+        for _, bias in either_order(adder):
+            if bias in editor.constants and editor.constants[bias].shape == (width,):
+                return _Projection(node, adder, bias, width)
+    return _Projection(node, node, "", width)
+
+
+def _merge(
+    editor: Editor, group: list[_Projection], joined: Callable[[tuple[str, ...]], str]
+) -> list[Node] | None:
+    first = group[0]
+    hint = f"{first.product.outputs[0]}/merged"
+    widths = [item.width for item in group]
+    dtype = editor.constants[first.product.inputs[1]].dtype
+    narrow = editor.graph.shapes.get(first.product.outputs[0])
+    shape = (*narrow[:-1], sum(widths)) if narrow else None
+
+    wide = editor.new_value(hint, dtype, shape)
+    weights = joined(tuple(item.product.inputs[1] for item in group))
+    nodes = [replace(first.product, inputs=[first.product.inputs[0], weights], outputs=[wide])]
+    if first.bias:
+        inputs = [wide, joined(tuple(item.bias for item in group))]
+        wide = editor.new_value(hint, dtype, shape)
+        nodes.append(replace(first.last, inputs=inputs, outputs=[wide]))
+    sizes = editor.new_constant(f"{hint}/sizes", held(np.array(widths, INT64)))
+    outputs = [item.last.outputs[0] for item in group]
+    split = Node("Split", [wide, sizes], outputs, {"axis": -1}, opset=_SPLIT_OPSET)
+    return [*nodes, split] if editor.has_shader(split) else None
+
+
+def _join(editor: Editor, names: tuple[str, ...]) -> str:
+    parts = [editor.constants[name] for name in names]
+    shape = (*parts[0].shape[:-1], sum(part.shape[-1] for part in parts))
+    constant = derived(lambda *arrays: np.concatenate(arrays, -1), parts, parts[0].dtype, shape)
+    return editor.new_constant(f"{names[0]}/merged", constant)

@@ -1,0 +1,78 @@
+"""The passes, in the order in which they run."""
+
+from functools import partial
+
+from webgl_engine.graph.ir import Graph
+from webgl_engine.graph.passes.drop_no_ops import drop_no_op
+from webgl_engine.graph.passes.editor import Editor, Rule, Support
+from webgl_engine.graph.passes.expand_functions import expand_function
+from webgl_engine.graph.passes.fold_constants import fold_constants
+from webgl_engine.graph.passes.fold_into_conv import (
+    fold_batch_norm,
+    fold_channel_arithmetic,
+    fold_padding,
+)
+from webgl_engine.graph.passes.fuse_attention import fuse_attention
+from webgl_engine.graph.passes.fuse_elementwise import fuse_elementwise
+from webgl_engine.graph.passes.fuse_normalization import FuseNormalization
+from webgl_engine.graph.passes.merge_duplicates import MergeDuplicates
+from webgl_engine.graph.passes.merge_projections import merge_projections
+from webgl_engine.graph.passes.merge_views import delay_expand, merge_transposes, merge_unsqueezes
+from webgl_engine.graph.passes.simplify_shapes import ShapeRules
+from webgl_engine.graph.passes.symbolic_shapes import SymbolicShapes
+from webgl_engine.graph.pruning import remove_unused
+
+__all__ = ["Support", "optimize"]
+
+
+def optimize(graph: Graph, support: Support, *, fuse: bool = True) -> None:
+    """Rewrite the graph and its subgraphs in place. Without `fuse`, only fold and expand."""
+    _optimize(Editor(graph, support), fuse)
+
+
+def _optimize(editor: Editor, fuse: bool) -> None:
+    _simplify(editor, fuse)
+    for node in editor.graph.nodes:
+        # The CPU fallback runs a node whole, and knows no fused operators.
+        if node.subgraphs() and editor.has_shader(node):
+            for subgraph in node.subgraphs():
+                _optimize(Editor(subgraph, editor.support, editor), fuse)
+    if fuse:
+        editor.sweep(fold_padding, fold_batch_norm, fold_channel_arithmetic, FuseNormalization())
+        editor.sweep(fuse_attention)
+        merge_projections(editor)
+        fuse_elementwise(editor)
+    remove_unused(editor.graph)
+
+
+def _simplify(editor: Editor, fuse: bool) -> None:
+    """These rules feed one another, so they share a sweep."""
+    shapes = SymbolicShapes(editor)
+    sizes = ShapeRules(shapes)
+    rules: list[Rule] = [shapes.observe, sizes.fold_known_sizes]
+    if fuse:
+        # Before folding, or each layer that shares a weight would get a transposed copy of its own.
+        rules.append(MergeDuplicates())
+    rules += [
+        fold_constants,
+        partial(expand_function, simplify=partial(_simplify_nested, fuse=fuse)),
+    ]
+    if fuse:
+        rules += [
+            drop_no_op,
+            merge_transposes,
+            merge_unsqueezes,
+            delay_expand,
+            sizes.drop_same_shape,
+            sizes.unwrap_transpose,
+            sizes.fix_reshape_target,
+            sizes.reuse_sizes,
+        ]
+    editor.sweep(*rules)
+
+
+def _simplify_nested(editor: Editor, fuse: bool) -> None:
+    _simplify(editor, fuse)
+    for node in editor.graph.nodes:
+        for subgraph in node.subgraphs():
+            _simplify_nested(Editor(subgraph, editor.support, editor), fuse)

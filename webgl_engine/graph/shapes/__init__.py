@@ -1,0 +1,1 @@
+"""What can be told of types and shapes before a model runs."""

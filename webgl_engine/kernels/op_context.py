@@ -1,0 +1,257 @@
+"""What operators and kernels work with: the inference handler, in terms of tensors."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from webgl_engine.codegen.accessors import quad_read
+from webgl_engine.codegen.copies import conversion
+from webgl_engine.codegen.layouts import UNPACKED, Layout
+from webgl_engine.codegen.program import BY_INDEX, Access, Program
+from webgl_engine.graph.ir import Node
+from webgl_engine.kernels.tuning import Chooser
+from webgl_engine.plans.steps import iteration_budget
+from webgl_engine.tensors.checks import RangeCheck
+from webgl_engine.tensors.desc import TensorDesc, check_size
+from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, UINT32, Array, DType, Shape
+from webgl_engine.textures.handler import InferenceHandler
+from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS, NeedsResults, needs_results
+from webgl_engine.textures.tensor import Mirror, Origin, Storage, View
+
+Input: TypeAlias = View | tuple[View, Access]
+
+# A value that a loop copies on every trip would otherwise never look the same twice.
+_MAX_MIRROR_STEPS = 8
+
+
+class OpContext:
+    """Operators usually run while the handler records, when no computed value exists yet.
+
+    So they see shapes and types freely, but values only through `host_value` and `download`.
+    """
+
+    def __init__(self, handler: InferenceHandler, *, half: bool = False) -> None:
+        self.handler = handler
+        self.capabilities = handler.capabilities
+        self.half = half
+        # Loop iterations allowed for one value of an "index" or "coordinates" program, and for
+        # one call of the other kinds.
+        self.iteration_budget = iteration_budget(self.capabilities)
+        self.invocation_budget = iteration_budget(self.capabilities, 1)
+        # Barriers and shared memory pay on real GPUs only: a software renderer emulates them.
+        self.uses_work_groups = (
+            self.capabilities.stage == "compute" and not self.capabilities.is_software
+        )
+        # One for each random node, by its id.
+        self._generators: dict[int, np.random.Generator] = {}
+        # Constant indices, kept so that testing them for new sizes need not read the model again.
+        self._checked_weights: dict[Storage, Array] = {}
+
+    @functools.cached_property
+    def tilings(self) -> Chooser:
+        return Chooser(self.handler, self.uses_work_groups)
+
+    def compute(
+        self,
+        shader: str,
+        inputs: Mapping[str, Input],
+        dtype: DType,
+        shape: Sequence[int],
+        **options: Any,
+    ) -> View:
+        """Run a `Program`. An input is a tensor read by flat index, or a (tensor, `Access`)."""
+        tensors, accesses = _split(inputs)
+        program = Program(shader, accesses, dtype, tuple(shape), **options)
+        return self._run(program, tensors)
+
+    def compute_block(
+        self, shader: str, inputs: Mapping[str, Input], dtype: DType, shape: Shape, **options: Any
+    ) -> list[View]:
+        """Run a "block" program, whose four outputs are matrices packed along their rows."""
+        tensors, accesses = _split(inputs)
+        program = Program(shader, accesses, dtype, shape, Layout.packed(1), "block", **options)
+        return self.handler.run_block(program, tensors)
+
+    # Values on the host
+
+    def constant(self, values: npt.ArrayLike, dtype: DType | None = None) -> View:
+        """Values that follow from shapes and attributes alone. A single one becomes a uniform."""
+        return Storage.holding(np.asarray(values, dtype, order="C"), Origin.SHAPES).view()
+
+    def random_key(self, node: Node) -> View:
+        """Two words that each run draws anew, from a generator of the node's own."""
+        if id(node) not in self._generators:
+            seed = node.attributes.get("seed")
+            bits = None if seed is None else int(np.float64(seed).view(np.uint64))
+            self._generators[id(node)] = np.random.default_rng(bits)
+        if self.handler.tape is None:
+            return self.draw_key(id(node))
+        key = Storage(UINT32, (2,), load=needs_results)
+        self.handler.tape.keys[key] = id(node)
+        return key.view()
+
+    def draw_key(self, generator: int) -> View:
+        return self.upload(self._generators[generator].integers(2**32, size=2, dtype=UINT32))
+
+    def is_fixed(self, tensor: View) -> bool:
+        """Whether the values are the same in every run with these shapes."""
+        return tensor.storage.origin is not Origin.RUN
+
+    def is_weight(self, tensor: View) -> bool:
+        return tensor.storage.origin is Origin.MODEL
+
+    def host_value(self, tensor: View) -> Array:
+        """A small value that steers an operator, such as a shape. Do not write to it."""
+        storage, tape = tensor.storage, self.handler.tape
+        if storage.load is None:
+            return self.download(tensor)
+        too_large = prod(storage.shape) > MAX_STEERING_ELEMENTS
+        if tape is None or storage.origin is not Origin.RUN:
+            return tensor.on_host()
+        if storage not in tape.fed or too_large or storage.dtype == object:
+            raise NeedsResults
+        array = tape.fed[storage].array()
+        tape.steering[storage] = array.tobytes()
+        return tensor.desc.view_of(array)
+
+    def download(self, tensor: View) -> Array:
+        """Computed data. The operator is then left out of recordings and runs each time."""
+        self.stop_recording()
+        return self.handler.read(tensor)
+
+    def upload(self, array: Array) -> View:
+        """Data that the host has selected from downloaded data."""
+        assert self.handler.tape is None
+        return Storage.holding(np.asarray(array, order="C")).view()
+
+    def stop_recording(self) -> None:
+        if self.handler.tape is not None:
+            raise NeedsResults
+
+    def check_range(
+        self,
+        tensor: View,
+        low: int | tuple[int, ...],
+        high: int | tuple[int, ...],
+        *,
+        what: str = "index",
+        ignored: int | None = None,
+    ) -> None:
+        """Refuse values outside [low, high] in every run, if they are on the host."""
+        storage, tape = tensor.storage, self.handler.tape
+        check = RangeCheck(self.handler.label, low, high, ignored, what, storage.name)
+        if storage.mirror:
+            check = check._replace(steps=(*storage.mirror.steps, (tensor.desc, ())))
+            tensor, storage = storage.mirror.feed.view(), storage.mirror.feed
+        if storage.load is None:
+            return
+        if tape is not None and storage.origin is Origin.RUN:
+            tape.checks.append((tensor, check))
+        elif storage.origin is Origin.MODEL:
+            if storage not in self._checked_weights:
+                self._checked_weights[storage] = storage.array().copy()
+            check.test(tensor.desc.view_of(self._checked_weights[storage]))
+        else:
+            check.test(tensor.on_host())
+
+    def note_copy(self, source: View, result: View, casts: Sequence[DType] = ()) -> View:
+        """Let `check` see through to a feed. Exporters often put a Cast before a Gather."""
+        storage, tape = source.storage, self.handler.tape
+        if tape is None or result.dtype.kind not in "iu" or not result.storage.home:
+            return result
+        feed, steps = storage.mirror or Mirror(storage)
+        if feed in tape.fed and len(steps) < _MAX_MIRROR_STEPS:
+            result.storage.mirror = Mirror(feed, (*steps, (source.desc, tuple(casts))))
+        return result
+
+    # Views and layouts
+
+    def reshape(self, tensor: View, shape: Sequence[int]) -> View:
+        """A view if the strides allow it, and a copy otherwise."""
+        check_size(tuple(shape))
+        desc = tensor.desc.reshape(shape)
+        return tensor.view(desc) if desc else self.copy(tensor).reshape(shape)
+
+    def broadcast(self, tensor: View, shape: Sequence[int], keep_last: int = 0) -> View:
+        desc = tensor.desc.broadcast_to(shape, keep_last)
+        if desc is tensor.desc:
+            return tensor
+        check_size(desc.shape)
+        return tensor.view(desc)
+
+    def slice(self, tensor: View, axis: int, start: int, stop: int) -> View:
+        return tensor.view(tensor.desc.slice(axis, start, stop))
+
+    def move_last(self, tensor: View, axis: int) -> View:
+        """The view in which `axis` comes last, as it does in a texture packed along it."""
+        rank = len(tensor.desc.shape)
+        axis %= rank
+        return tensor if axis == rank - 1 else tensor.transpose(_order_with_last(rank, axis))
+
+    def copy(self, tensor: View, layout: Layout = UNPACKED) -> View:
+        """The values of a view, in a storage of their own."""
+        program, source = conversion(tensor.desc, layout.for_rank(tensor.rank))
+        return self.note_copy(tensor, self._run(program, [tensor.view(source)]))
+
+    def stored_as(self, tensor: View) -> TensorDesc | None:
+        """The view's strides in its texture; None if it has none, or a texel is not four values."""
+        home = tensor.storage.home
+        if home is None:
+            return tensor.desc if tensor.dtype.itemsize <= 4 else None
+        if home.layout.lanes(home.dtype) != 4:
+            return None
+        return home.layout.locate(tensor.desc, home.shape)
+
+    def fetches_quads(self, tensor: View, last_group: int = 1) -> bool:
+        """Whether four neighbours in the last axes are one texel, as the tensor lies now."""
+        stored = self.stored_as(tensor)
+        return stored is not None and quad_read(stored, last_group) == "fetch"
+
+    def packed_axis(self, tensor: View) -> int | None:
+        """The axis along which texels hold four neighbours, if there is one."""
+        stored = self.stored_as(tensor)
+        if stored is not None:
+            for axis in reversed(range(stored.rank)):
+                if stored.strides[axis] == 1 and stored.shape[axis] > 1:
+                    moved = stored.transpose(_order_with_last(stored.rank, axis))
+                    return axis if quad_read(moved, 1) == "fetch" else None
+        return None
+
+    def layout_like(self, tensor: View) -> Layout:
+        """The layout that keeps an image's channels packed from one operator to the next."""
+        axis = self.packed_axis(tensor)
+        return UNPACKED if axis is None or axis == tensor.rank - 1 else Layout.packed(axis)
+
+    def quad_input(self, tensor: View, groups: tuple[int, ...], *, masked: bool = True) -> Input:
+        """An input read many times by quads of its last axis: packed first, if it must be."""
+        if self.is_fixed(tensor) and prod(tensor.storage.shape) > 1:
+            layout: Layout | None = Layout.packed(tensor.rank - 1, half=self.halves(tensor.dtype))
+        else:
+            layout = None if self.fetches_quads(tensor) else Layout.packed(tensor.rank - 1)
+        return tensor, Access(layout, groups, True, masked)
+
+    def halves(self, dtype: DType) -> bool:
+        """Whether the tuned kernels keep weights and results of this type in half floats."""
+        return dtype == FLOAT16 or (self.half and dtype == FLOAT32)
+
+    def _run(self, program: Program, inputs: Sequence[View]) -> View:
+        if 0 in program.shape:
+            return self.constant(np.empty(program.shape, program.dtype))
+        result: View = self.handler.run(program, inputs).tensor
+        return result
+
+
+def _split(inputs: Mapping[str, Input]) -> tuple[list[View], dict[str, Access]]:
+    tensors, accesses = [], {}
+    for name, item in inputs.items():
+        tensor, accesses[name] = item if isinstance(item, tuple) else (item, BY_INDEX)
+        tensors.append(tensor)
+    return tensors, accesses
+
+
+def _order_with_last(rank: int, axis: int) -> list[int]:
+    return [*range(axis), *range(axis + 1, rank), axis]

@@ -1,0 +1,1 @@
+"""Work for a GPU as plain data: steps, their textures and their barriers. No OpenGL here."""

@@ -1,0 +1,87 @@
+"""Steps made ready to run any number of times, on new inputs and outputs each time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from webgl_engine.codegen.formats import TextureSpec
+from webgl_engine.codegen.render import Shader
+from webgl_engine.plans.barriers import Barrier, Hazards
+from webgl_engine.plans.memory import plan_memory
+from webgl_engine.plans.slots import Slot
+from webgl_engine.plans.steps import Launch, Step
+
+# Drivers hold commands back until they are flushed. Early flushes start the GPU on the first
+# dispatches while Python still issues the later ones.
+_FLUSH_AFTER = frozenset({3, 12, 40, 128, 256, 512})
+
+
+class Command(NamedTuple):
+    """A launch on numbered textures, with the barrier before it and whether a flush follows."""
+
+    shader: Shader
+    words: tuple[int, ...]
+    extent: tuple[int, ...]
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    barrier: Barrier
+    flush: bool
+
+
+class Cost(NamedTuple):
+    """What a profile says of a step. `byte_count` counts each of its textures once."""
+
+    label: str
+    shader: str
+    commands: int
+    flops: int
+    byte_count: int
+
+
+class Plan(NamedTuple):
+    """Plain data. Its textures are numbered: the inputs, the outputs, and then `scratch`."""
+
+    commands: tuple[Command, ...]
+    last_barrier: Barrier
+    scratch: tuple[TextureSpec, ...] = ()
+    costs: tuple[Cost, ...] = ()
+
+
+def make_plan(steps: Sequence[Step], outputs: Sequence[Slot]) -> tuple[Plan, list[Slot]]:
+    """The plan of the steps that the outputs depend on, and the slots that it takes as inputs."""
+    needed, kept = set(outputs), []
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.writes):
+            needed.update(step.reads)
+            kept.append(step)
+    kept.reverse()
+    written = {slot: slot.spec for step in kept for slot in step.writes}
+    inputs = list({slot: None for step in kept for slot in step.reads if slot not in written})
+    numbers = {slot: number for number, slot in enumerate([*inputs, *outputs])}
+    temporaries = {slot: spec for slot, spec in written.items() if slot not in numbers}
+    scratch, places = plan_memory([(step.reads, step.writes) for step in kept], temporaries)
+    numbers |= {slot: len(numbers) + place for slot, place in places.items()}
+
+    hazards, commands = Hazards(), list[Command]()
+    for step in kept:
+        reads, writes = (tuple(map(numbers.__getitem__, s)) for s in (step.reads, step.writes))
+        for part, launch in enumerate(step.launches, 1):
+            is_compute = step.shader.is_compute
+            barrier = hazards.dispatch(reads, writes) if is_compute else hazards.settle()
+            # The parts of a split step go to the GPU one by one, or its watchdog sees only one.
+            early = len(commands) + 1 in _FLUSH_AFTER and step is not kept[-1]
+            flush = early or part < len(step.launches)
+            commands.append(Command(step.shader, *launch, reads, writes, barrier, flush))
+    return Plan(tuple(commands), hazards.settle(), tuple(scratch), tuple(map(_cost, kept))), inputs
+
+
+def single_launch(shader: Shader, launch: Launch) -> Plan:
+    """The plan that reads a texture for each of the shader's samplers, and writes one more."""
+    count = len(shader.samplers)
+    command = Command(shader, *launch, tuple(range(count)), (count,), Barrier.NONE, False)
+    return Plan((command,), ~Barrier.NONE if shader.is_compute else Barrier.NONE)
+
+
+def _cost(step: Step) -> Cost:
+    specs = [slot.spec for slot in {*step.reads, *step.writes}]
+    byte_count = sum(spec.texels * spec.format.texel_bytes for spec in specs)
+    return Cost(step.label, step.name, len(step.launches), step.flops, byte_count)
