@@ -13,12 +13,12 @@ from tempfile import TemporaryDirectory
 
 from platformdirs import user_cache_path
 
-from benchmarks import measure, report
+from benchmarks import measure, report, shapes
 from benchmarks.peers import PEERS, Ncnn, convert_for_ncnn
 from benchmarks.worker import Fields, Worker
 from benchmarks.workloads import MODELS, Case, prepare
 
-EXTRAS = ("startup", "lengths", "paced", "streaming")
+EXTRAS = ("startup", "shapes", "paced", "streaming")
 EXPORT_TIMEOUT = 900
 
 
@@ -100,9 +100,6 @@ def measure_all(args: argparse.Namespace, cases: list[Case], results: Results) -
         with Worker(args.timeout) as worker:
             for case in supported:
                 results.add(peer, case, worker.run(measure.steady, peer, case, settings))
-            if "lengths" in args.extras and PEERS[peer].takes_any_shape:
-                for case in (case for case in single if case.model == "minilm"):
-                    results.add(peer, case, worker.run(measure.unseen_lengths, peer, case))
             for case in single if "paced" in args.extras else []:
                 settle = case is single[0]
                 results.add(peer, case, worker.run(measure.paced, peer, case, settings, settle))
@@ -128,6 +125,9 @@ def main() -> int:
     measure_all(args, [case for cases in ready for case in cases], results)
 
     tables = report.tables(results.records)
+    if "shapes" in args.extras:
+        peers = [peer for peer in args.peers if peer in shapes.SHAPE_PEERS]
+        tables += "\n" + shapes.table(args.cache.resolve(), [*shapes.STREAMS], peers, args.timeout)
     print(f"\n{tables}\nSaved in {args.output}", flush=True)
     (args.output / "results.md").write_text(tables, encoding="utf-8")
     report.draw_chart(results.records, args.output / "results.png")

@@ -1,7 +1,6 @@
 """The measurements. Each is a job for a Worker and yields fields of one result."""
 
 import os
-import statistics
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from time import perf_counter
 from benchmarks import timing
 from benchmarks.peers import PEERS, Engine, Peer, Precision
 from benchmarks.worker import Fields
-from benchmarks.workloads import MATMUL_SIDE, UNSEEN_LENGTHS, Case
+from benchmarks.workloads import MATMUL_SIDE, Case
 
 # Loading again for the later measurements would take time and move the GPU's clock.
 _checked: dict[tuple[str, Case], Peer] = {}
@@ -68,22 +67,6 @@ def _streaming(engine: Engine, case: Case, count: int) -> Fields:
     loop = timing.once_ms(lambda: deque(map(engine.run, repeat(feeds, count)), 0))
     stream = timing.once_ms(lambda: deque(engine.session.stream(None, repeat(feeds, count)), 0))
     return {"stream_ms": stream / count, "stream_gain": loop / stream}
-
-
-def unseen_lengths(name: str, case: Case) -> Iterator[Fields]:
-    """MiniLM with a new length on every call. The mean counts any compiling; the median not."""
-    if (peer := _checked.get((name, case))) is None:
-        return
-    stream = [case.feeds(length) for length in UNSEEN_LENGTHS]
-    timing.keep_busy(partial(peer.run, case.feeds()), peer.warm_up_seconds)
-    outputs, samples = [], []
-    for feeds in stream:
-        start = perf_counter()
-        outputs.append(peer.run(feeds))
-        samples.append(1000 * (perf_counter() - start))
-    for output, length in zip(outputs, UNSEEN_LENGTHS, strict=True):
-        case.check(output, peer.tolerance, length)
-    yield {"unseen_mean_ms": statistics.mean(samples), "unseen_ms": statistics.median(samples)}
 
 
 def paced(name: str, case: Case, settings: Settings, settle: bool) -> Iterator[Fields]:

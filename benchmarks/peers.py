@@ -24,7 +24,6 @@ class Peer:
     about: Fields  # Versions and hardware, for the report.
     tolerance = 1e-3
     warm_up_seconds = SECONDS_TO_SPEED_UP
-    takes_any_shape = True
 
     def __init__(self, case: Case, precision: Precision) -> None:
         raise NotImplementedError
@@ -131,7 +130,6 @@ def _webgpu_device() -> Any:
 
 class Ncnn(Peer):
     title = "ncnn Vulkan"
-    takes_any_shape = False
 
     def __init__(self, case: Case, precision: Precision) -> None:
         import ncnn
@@ -213,7 +211,6 @@ class TorchEager(Peer):
 
 class TorchGraph(TorchEager):
     title = "PyTorch CUDA graph"
-    takes_any_shape = False
 
     def __init__(self, case: Case, precision: Precision) -> None:
         super().__init__(case, precision)

@@ -13,8 +13,6 @@ COMPARISONS = {
     "numpy_ms": "Numpy in to numpy out, median ms",
     "resident_ms": "Inputs and outputs on the GPU, median ms",
     "paced_ms": "At 30 calls a second, median ms",
-    "unseen_ms": "A new sequence length on every call, median ms",
-    "unseen_mean_ms": "A new sequence length on every call, mean ms",
     "gflops": "On the GPU, GFLOP/s (PyTorch calls cuBLAS)",
     "error": "Error relative to ONNX Runtime CPU",
 }

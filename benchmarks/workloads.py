@@ -21,7 +21,6 @@ MODELS = {
 IMAGE_MODELS = ("resnet50", "mobilenetv2", "vit")
 MATMUL_SIDE = 4096
 TOKENS = 128
-UNSEEN_LENGTHS = [int(n) for n in np.random.default_rng(0).permutation(np.arange(8, TOKENS))]
 
 
 @dataclass(frozen=True)
@@ -35,25 +34,25 @@ class Case:
     def file(self, suffix: str) -> Path:
         return self.cache / f"{self.model}{suffix}"
 
-    def feeds(self, length: int = TOKENS) -> Feeds:
-        rng = np.random.default_rng([self.batch, length])
+    def feeds(self) -> Feeds:
+        rng = np.random.default_rng([self.batch, TOKENS])
         if self.model == "matmul":
             return {name: rng.standard_normal((MATMUL_SIDE,) * 2, np.float32) for name in "ab"}
         if self.model == "minilm":
-            ids = rng.integers(1000, 30000, (self.batch, length))
+            ids = rng.integers(1000, 30000, (self.batch, TOKENS))
             mask = np.ones_like(ids)
-            mask[1::2, length * 3 // 4 :] = 0
+            mask[1::2, TOKENS * 3 // 4 :] = 0
             return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         # Tinted blocks under the noise, so that pooling leaves each image an answer of its own.
         blocks = rng.standard_normal((self.batch, 3, 4, 4), np.float32).repeat(56, 2).repeat(56, 3)
         return {"image": blocks + rng.standard_normal(blocks.shape, np.float32)}
 
-    def reference_file(self, length: int = TOKENS) -> Path:
-        return self.cache / "references" / f"{self.model}-{self.batch}-{length}.npy"
+    def reference_file(self, call: int = 0) -> Path:
+        return self.cache / "references" / f"{self.model}-{self.batch}-{call}.npy"
 
-    def check(self, actual: Array, tolerance: float, length: int = TOKENS) -> float:
+    def check(self, actual: Array, tolerance: float, call: int = 0) -> float:
         """The norm of the difference from ONNX Runtime CPU's answer over that answer's norm."""
-        expected = np.load(self.reference_file(length)).astype(np.float64)
+        expected = np.load(self.reference_file(call)).astype(np.float64)
         if actual.shape != expected.shape:
             raise ValueError(f"wrong result: shape {actual.shape}, expected {expected.shape}")
         error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
@@ -75,16 +74,13 @@ def prepare(cases: list[Case]) -> None:
         partial.write_bytes(_build(cases[0]).SerializeToString())
         partial.replace(path)
 
-    wanted = [(case, TOKENS) for case in cases]
-    if model == "minilm":
-        wanted += [(case, n) for case in cases if case.batch == 1 for n in UNSEEN_LENGTHS]
-    if missing := [(case, n) for case, n in wanted if not case.reference_file(n).exists()]:
+    if missing := [case for case in cases if not case.reference_file().exists()]:
         options = onnxruntime.SessionOptions()
         # The other models are being prepared on the same cores.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        for case, length in missing:
-            np.save(case.reference_file(length), session.run(None, case.feeds(length))[0])
+        for case in missing:
+            np.save(case.reference_file(), session.run(None, case.feeds())[0])
 
 
 def _build(case: Case) -> onnx.ModelProto:

@@ -1,9 +1,12 @@
 """Generated graphs in every mode. generated/long_run.py runs many more."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from generated.comparison import fault_in, report
 from generated.families import generate
+from generated.resizing import report_resizing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import make_model, node, normal
@@ -47,3 +50,14 @@ def test_the_comparison_sees_a_repeat_that_differs_in_one_bit(compute_device, mo
     monkeypatch.setattr(we.InferenceSession, "run", unsteady)
     model, runs = make_model(node("Neg", "x"), feeds), [(feeds, [-feeds["x"]])] * 2
     assert fault_in(compute_device, "fused", model, runs) == "the same feeds gave other bits"
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(3), pytest.param(range(3, 43), marks=pytest.mark.slow)], ids=str
+)
+def test_graphs_with_symbolic_axes(device, seeds):
+    counts = Counter()
+    for seed in seeds:
+        fault = report_resizing(device, generate(seed, symbolic=True), seed, counts)
+        assert fault is None, f"seed {seed}: {fault}"
+    assert min(counts["replays"], counts["references"]) > counts["runs"] / 4

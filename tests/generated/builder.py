@@ -8,12 +8,14 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from generated.oracle import ROUNDING, Oracle, Unsuitable, difference, scale_of
+from generated.oracle import ROUNDING, Oracle, Sensitive, Unsuitable, difference, scale_of
 
 FLOATS = ["float32"] * 8 + ["float16", "float64"]
 INTEGERS = ["int32", "int64"] * 3 + ["int8", "uint8", "int16", "uint16", "uint32", "uint64"]
 DTYPES = FLOATS * 4 + INTEGERS + ["bool"] * 2
 SIZES = [1, 2, 3, 4, 5, 8] * 3 + [6, 7, 12, 13, 16, 33]
+# In a graph with symbolic axes, these sizes stand for them. No other axis starts with one.
+SYMBOLS = [9, 11, 14]
 SPECIAL_VALUES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0]
 MAX_ELEMENTS = 20_000
 MAX_MAGNITUDE = 1e4
@@ -50,17 +52,20 @@ class Value:
 
 
 class Builder(random.Random):
-    def __init__(self, seed):
+    def __init__(self, seed, symbolic=False):
         super().__init__(seed)
         self.rng = np.random.default_rng(seed)
         self.opset = self.choice([13, 18, 21, 21])
-        self.declares_sizes = self.chance(0.5)
+        self.declares_sizes = self.chance(0.5) and not symbolic
+        self.symbols = SYMBOLS * symbolic
         self.nodes, self.feeds, self.weights = [], [], []
         # Those that later nodes may pick.
         self.values = []
         self._names = (f"v{number}" for number in itertools.count())
         self._has_special_values = self.chance(0.2)
-        self._sizes = SIZES + [0] * 4 * self.chance(0.15)
+        self._sizes = SIZES + [0] * 4 * self.chance(0.15) + self.symbols * 6
+        # For each node: its oracle, what it reads, and whether it is exact.
+        self._oracles = {}
 
     def chance(self, probability):
         return self.random() < probability
@@ -94,6 +99,8 @@ class Builder(random.Random):
 
     def given(self, make, fed=0.25):
         """A constant, or now and then a feed that differs between the runs."""
+        if self.symbols and set(np.shape(make())) & set(self.symbols):
+            fed = 0.9
         return self.feed(make) if self.chance(fed) else self.constant(make())
 
     def ints(self, values):
@@ -141,17 +148,9 @@ class Builder(random.Random):
         known = [*self.feeds, *(value for _, values in self.nodes for value in values)]
         fed = [value for value in known if value.name in read]
         oracle = Oracle(self._model([node], fed, names, sized=False))
-        tracks = []
-        for track in range(6):
-            feeds = {value.name: value.tracks[track] for value in fed}
-            results = oracle.run_twice(feeds) if track < 2 else oracle.run(feeds)
-            if track >= 2 and any(map(_is_thrown_off, results, tracks[track % 2])):
-                raise Unsuitable("too sensitive to rounding")
-            tracks.append(results)
-        values = [
-            Value(name, self._rounded(arrays, exact))
-            for name, arrays in zip(names, zip(*tracks, strict=True), strict=True)
-        ]
+        tracks = self._tracks(oracle, {value.name: value.tracks for value in fed}, exact)
+        values = list(map(Value, names, tracks))
+        self._oracles[names[0]] = oracle, [value.name for value in fed], exact
         self.nodes.append((node, values))
         self.values += values * keep
         return values[0] if outputs == 1 else values
@@ -175,6 +174,27 @@ class Builder(random.Random):
             for run in range(2)
         ]
 
+    def expected(self, feeds, outputs):
+        """The named outputs for feeds of other sizes, held to the same tests as the first ones."""
+        known = {name: [array] * 6 for name, array in feeds.items()}
+        for node, _ in self.nodes:
+            oracle, names, exact = self._oracles[node.output[0]]
+            if any(not known[name][0].size for name in names):
+                raise Unsuitable("the references differ over empty tensors, or crash")
+            tracks = self._tracks(oracle, {name: known[name] for name in names}, exact)
+            known.update(zip(node.output, tracks, strict=True))
+        return [known[name][0] for name in outputs]
+
+    def _tracks(self, oracle, inputs, exact):
+        tracks = []
+        for track in range(6):
+            feeds = {name: arrays[track] for name, arrays in inputs.items()}
+            results = oracle.run_twice(feeds) if track < 2 else oracle.run(feeds)
+            if track >= 2 and any(map(_is_thrown_off, results, tracks[track % 2])):
+                raise Sensitive("too sensitive to rounding")
+            tracks.append(results)
+        return [self._rounded(arrays, exact) for arrays in zip(*tracks, strict=True)]
+
     def _rounded(self, arrays, exact):
         if max(array.size for array in arrays) > MAX_ELEMENTS or arrays[0].ndim > 5:
             raise Unsuitable("too large")
@@ -184,7 +204,7 @@ class Builder(random.Random):
         for run, array in enumerate(arrays[:2]):
             scale = scale_of(array)
             if scale.max(initial=0) > MAX_MAGNITUDE:
-                raise Unsuitable("near overflow")
+                raise Sensitive("near overflow")
             error = self.rng.choice([-1, 1], array.shape) * ROUNDING[array.itemsize] * scale
             for track, sign in ((run + 2, 1.0), (run + 4, -1.0)):
                 # Even an exact operator, such as Max, may give either zero.

@@ -64,11 +64,11 @@ def report(device, graph):
             parts = (graph.case(values) for _, values in graph.nodes)
             faults = ((fault_in(device, level, *part), part) for part in parts)
             fault, (model, runs) = next((f for f in faults if f[0]), (fault_of_whole, whole))
-            return f"{level}: {fault}\n{_describe(model, runs[0][0])}"
+            return f"{level}: {fault}\n{describe(model, runs[0][0])}"
     return None
 
 
-def _describe(model, feeds):
+def describe(model, feeds):
     weights = {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
     lines = [f"opset {model.opset_import[0].version}"]
     for kind, arrays in (("feed", feeds), ("weight", weights)):

@@ -13,14 +13,15 @@ FAMILIES = []
 _ANY_AXIS = range(1, 6)
 
 
-def generate(seed, steps=None):
+def generate(seed, steps=None, symbolic=False):
     """The graph of a seed. With fewer steps, it is the start of the same graph."""
-    b = Builder(seed)
+    b = Builder(seed, symbolic)
+    families = FAMILIES + [from_sizes] * 16 * symbolic
     left = b.randint(2, 9)
     left = min(left, steps or left)
     while left:
         try:
-            b.choice(FAMILIES)(b)
+            b.choice(families)(b)
         except Unsuitable:
             continue
         left -= 1
@@ -363,3 +364,66 @@ def control_flow(b):
     ]
     body = subgraph(nodes, inputs, [name + "again", name + "next"])
     b.add("Loop", b.given(lambda: b.choice([0, 1, 3]), fed=0.5), b.constant(True), x, body=body)
+
+
+def size_of(b, x, axis):
+    """An axis's size as a vector of one, now and then after some arithmetic."""
+    size = b.add("Gather", b.add("Shape", x, keep=False), b.constant([axis]), keep=False)
+    for _ in range(b.choice([0, 0, 1, 2])):
+        op_type = one_of(b, "Add Sub Mul Div Mod Max Min Float")
+        if op_type == "Float":
+            real = b.add("Cast", size, to=onnx.TensorProto.FLOAT, exact=True, keep=False)
+            real = b.add("Mul", real, b.constant(0.75, np.float32), exact=True, keep=False)
+            size = b.add("Cast", real, to=onnx.TensorProto.INT64, keep=False)
+        else:
+            size = b.add(op_type, size, b.constant([b.choice([1, 2, 3, 8])]), keep=False)
+    return size
+
+
+def from_sizes(b):
+    """What exporters make of a tensor's sizes: slices, positions, masks and targets."""
+    x = b.pick(ranks=range(1, 5))
+    axis = b.randrange(x.rank)
+    size, zero = size_of(b, x, axis), b.constant([0])
+
+    def vector(at, filler, length=x.rank):
+        parts = [size if place == at else filler(place) for place in range(length)]
+        return b.add("Concat", *parts, axis=0, keep=False)
+
+    def positions():
+        end = b.add("Squeeze", size, zero, keep=False)
+        return b.add("Range", b.constant(b.choice([0, 0, 2])), end, b.constant(1))
+
+    way = one_of(b, "slice table positions mask fill pad tile split resize pick mean")
+    if way == "slice":
+        bounds = b.choice([(zero, size), (size, b.constant([2**63 - 1]))])
+        b.add("Slice", x, *bounds, b.constant([axis]), exact=True)
+    elif way == "table":
+        b.add("Slice", b.constant(b.array("float32", (40, 4))), zero, size, zero, exact=True)
+    elif way == "positions":
+        b.add("Gather", b.constant(b.array("float32", (40, 4))), positions(), exact=True)
+    elif way == "mask":
+        row = positions()
+        b.add("Less", row, b.add("Unsqueeze", row, b.constant([1]), keep=False))
+    elif way == "fill":
+        b.add(
+            "Expand", b.constant(b.array(x.dtype, (3, 1))), vector(1, lambda _: b.constant([1]), 2)
+        )
+    elif way == "pad":
+        pads = vector(axis + x.rank * b.randint(0, 1), lambda _: zero, 2 * x.rank)
+        b.add("Pad", x, pads, exact=True)
+    elif way == "tile":
+        b.add("Tile", x, vector(b.randrange(x.rank), lambda _: b.constant([1])), exact=True)
+    elif way == "split":
+        b.add("Reshape", x, vector(b.randint(0, 1), lambda _: b.constant([-1]), 2), exact=True)
+    elif way == "resize" and x.dtype == np.float32 and x.size and x.always(np.isfinite):
+        shape = b.add("Shape", x, keep=False)
+        sizes = vector(x.rank - 1, lambda i: b.add("Gather", shape, b.constant([i]), keep=False))
+        b.add("Resize", x, None, None, sizes, mode=one_of(b, "nearest linear"))
+    elif way == "pick":
+        b.add("Gather", x, b.add("Sub", size, b.constant([1]), keep=False), axis=axis, exact=True)
+    else:
+        count = b.add(
+            "Cast", size, to=helper.np_dtype_to_tensor_dtype(x.dtype), exact=True, keep=False
+        )
+        b.add("Add", x, count)

@@ -5,6 +5,8 @@ import dataclasses
 import multiprocessing
 import sys
 import time
+from collections import Counter
+from functools import partial
 from multiprocessing.connection import wait
 
 from conftest import MODES
@@ -12,8 +14,11 @@ from conftest import MODES
 import webgl_engine as we
 from generated.comparison import LEVELS, bad_feeds, report
 from generated.families import generate
+from generated.resizing import report_resizing
 
 COUNTS = ("graphs", "nodes", "bad feeds", "faults", "crashes of the references")
+# With symbolic axes: all runs, those without a recording, those refused, and those compared.
+COUNTS += ("runs", "replays", "refusals", "references")
 
 
 def work(options, deadline, next_seed, counts, running):
@@ -27,17 +32,20 @@ def work(options, deadline, next_seed, counts, running):
         if seed >= options.first + options.graphs:
             return
         running.value = -1 - seed
-        graph = generate(seed)
+        graph, found = generate(seed, symbolic=options.symbolic), Counter()
         running.value = seed
         modes = [options.modes[seed % len(devices)]] if options.rotate else options.modes
-        reports = ((mode, report(devices[mode], graph)) for mode in modes)
+        judge = partial(report_resizing, seed=seed, counts=found) if options.symbolic else report
+        reports = ((mode, judge(devices[mode], graph)) for mode in modes)
         fault = next((f"seed {seed}, {mode}, {text}" for mode, text in reports if text), None)
         if fault:
             print(fault, flush=True)
         bad = len(list(bad_feeds(graph.case()[1][0][0]))) * len(modes) * len(LEVELS)
+        found.update(graphs=1, nodes=len(graph.nodes), faults=bool(fault))
+        found["bad feeds"] = 0 if fault or options.symbolic else bad
         with counts.get_lock():
-            for index, count in enumerate((1, len(graph.nodes), 0 if fault else bad, bool(fault))):
-                counts[index] += count
+            for index, name in enumerate(COUNTS):
+                counts[index] += found[name]
 
 
 def main():
@@ -49,6 +57,7 @@ def main():
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--rotate", action="store_true", help="run each graph in one mode only")
     parser.add_argument("--as-hardware", action="store_true", help="use a real GPU's kernels")
+    parser.add_argument("--symbolic", action="store_true", help="change each graph's shapes")
     options = parser.parse_args()
 
     spawn, deadline = multiprocessing.get_context("spawn"), time.time() + 60 * options.minutes

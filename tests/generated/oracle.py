@@ -16,6 +16,10 @@ class Unsuitable(Exception):
     """The node is invalid here, or its result is not certain enough to judge the engine by."""
 
 
+class Sensitive(Unsuitable):
+    """Two right ways of computing the node may give different values."""
+
+
 def scale_of(array):
     """What an error in each value is measured against."""
     sizes = np.where(np.isfinite(array), abs(array), 0).astype(np.float64)

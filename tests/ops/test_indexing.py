@@ -68,15 +68,15 @@ def test_fed_index_out_of_range_is_an_error_in_every_run(compute_device, op_type
 
 
 @pytest.mark.parametrize("op_type", INDEXED)
-def test_computed_index_out_of_range_reads_zero_and_writes_nothing(device, op_type):
+def test_computed_index_out_of_range_is_an_error_in_every_run(device, op_type):
     nodes = [node("BitwiseNot", "inverse", "ids"), node(op_type, INDEXED[op_type].format("ids"))]
-    runs = [{"inverse": ~np.array([[1], [bad]])} for bad in OUTSIDE]
-    x = WEIGHTS["x"]
-    if op_type.startswith("Gather"):
-        expected = np.float32([x[1], [0]]).reshape((2, 1, 1) if op_type == "Gather" else (2, 1))
-    else:
-        expected = np.float32([x[0], WEIGHTS[INDEXED[op_type].split()[-1]][0], x[2]])
-    check(device, nodes, runs, WEIGHTS, reference=lambda *_: [expected])
+    good = {"inverse": ~np.array([[2], [-3]])}
+    model = make_model(nodes, good, WEIGHTS)
+    with we.InferenceSession(model, device=device, fallback="error") as session:
+        for bad in OUTSIDE:
+            with pytest.raises(we.EngineError, match=f"{op_type}.* {bad} "):
+                session.run(None, {"inverse": ~np.array([[1], [bad]])})
+            np.testing.assert_array_equal(session.run(None, good), run_reference(model, good))
 
 
 def test_weights_as_indices_are_checked_against_each_table(compute_device):

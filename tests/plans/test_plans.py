@@ -13,7 +13,8 @@ import webgl_engine as we
 from webgl_engine.plans.barriers import Barrier, Hazards
 from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.runtime.engine import Engine
-from webgl_engine.runtime.recording import signature
+from webgl_engine.runtime.history import History
+from webgl_engine.runtime.signatures import Numbers, RunSignature
 from webgl_engine.runtime.spec import SessionSpec
 from webgl_engine.runtime.values import from_host
 
@@ -34,7 +35,7 @@ def plan_for(capabilities, model, feeds):
     handler = we.InferenceHandler(capabilities, buffer_textures=True)
     runner = Engine(SessionSpec(model, "error", "float32", True, {}), handler).runner
     values = {name: from_host(array) for name, array in feeds.items()}
-    return runner.record(0, values, signature(values)[1]).plan
+    return runner.record(0, Numbers(RunSignature(values)), History(), False).plan
 
 
 def block_plan():

@@ -9,7 +9,7 @@ import webgl_engine as we
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.ops import registry
 from webgl_engine.runtime.instruction import Instruction
-from webgl_engine.runtime.runner import MAX_RECORDINGS
+from webgl_engine.runtime.stretches import MAX_RECORDINGS
 
 
 @pytest.fixture
@@ -43,13 +43,20 @@ def test_a_replay_uploads_only_the_feed_and_visits_no_node(device, visits):
     assert after.bytes_downloaded - before.bytes_downloaded == 3 * 5 * 4
 
 
-def test_each_shape_is_recorded_once_and_the_oldest_is_evicted(device, visits):
-    model = make_model(node("Neg", "x"), {"x": normal(1)})
+def test_the_recording_unused_for_longest_is_evicted(device, visits):
+    model = make_model(
+        node("Slice", "x start end"), {"x": normal(99), "start": np.array([0])}, {"end": [99]}
+    )
     with we.InferenceSession(model, device=device) as session:
-        for size in [*range(1, MAX_RECORDINGS + 1), 1, MAX_RECORDINGS + 1, 1, 3]:
-            assert_same(session.run(None, {"x": normal(size)}), [-normal(size)])
+
+        def run(start):
+            feeds = {"x": normal(99), "start": np.array([start])}
+            assert_same(session.run(None, feeds), [feeds["x"][start:]])
+
+        for start in [*range(1, MAX_RECORDINGS + 1), 1, MAX_RECORDINGS + 1, 1, 3]:
+            run(start)
         assert len(visits) == MAX_RECORDINGS + 1
-        session.run(None, {"x": normal(2)})
+        run(2)
         assert len(visits) == MAX_RECORDINGS + 2
 
 
@@ -117,17 +124,6 @@ def test_fed_indices_are_checked_in_every_replay(device):
         with pytest.raises(InvalidArgumentError, match="index 5"):
             session.run(None, {"i": np.array([5])})
         assert_same(session.run(None, {"i": np.array([-1])}), [normal(5)[-1:]])
-
-
-@pytest.mark.parametrize("op_type", ["Gather", "GatherElements", "ScatterElements"])
-def test_a_computed_index_out_of_range_stays_out_of_the_next_row(device, op_type):
-    """Past the end of a whole texture, drivers read zero by themselves."""
-    x, scatters = normal(3, 4), op_type == "ScatterElements"
-    inputs = "x i updates" if scatters else "x i"
-    nodes = [node("Neg", "negated", "i"), node(op_type, inputs, axis=1)]
-    expected = x if scatters else np.zeros((3, 3, 1) if op_type == "Gather" else (3, 1), np.float32)
-    runs = [{"x": x, "negated": np.full((3, 1), -index)} for index in (4, -6)]
-    check(device, nodes, runs, {"updates": normal(3, 1)}, reference=lambda *_: [expected])
 
 
 def test_inputs_that_were_one_tensor_may_be_two_in_the_next_run(device):

@@ -26,7 +26,7 @@ from webgl_engine.api.tensor import Tensor, device_of
 from webgl_engine.errors import EngineError, InvalidArgumentError, ModelError
 from webgl_engine.graph.load.model import ModelMetadata
 from webgl_engine.graph.load.source import ModelSource
-from webgl_engine.runtime.engine import Engine
+from webgl_engine.runtime.engine import Engine, Started
 from webgl_engine.runtime.placement import Fallback, Placement
 from webgl_engine.runtime.profile import Profile
 from webgl_engine.runtime.spec import Precision, SessionSpec
@@ -34,6 +34,7 @@ from webgl_engine.runtime.values import map_tensors
 from webgl_engine.tensors.dtypes import TEXTURE_TYPES
 from webgl_engine.textures.handler import InferenceHandler, Timing
 from webgl_engine.textures.tensor import View
+from webgl_engine.textures.verdicts import Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -109,8 +110,8 @@ class InferenceSession:
         """As `run`, but the outputs are Tensors that stay on the GPU until they are dropped."""
         engine, feeds = self.__engine, self.__within_reach(input_feed)
         with engine.active():
-            values = engine.compute(output_names, feeds)
-            return [map_tensors(self.__hand_over, value) for value in values]
+            values, verdicts = engine.compute(output_names, feeds, keep=True)
+            return [map_tensors(lambda x: self.__hand_over(x, verdicts), value) for value in values]
 
     def stream(
         self,
@@ -130,7 +131,7 @@ class InferenceSession:
             raise InvalidArgumentError("stream takes an iterable of feeds, not a single dict")
         if not (isinstance(input_feeds, Iterable) or hasattr(input_feeds, "__getitem__")):
             raise InvalidArgumentError(f"stream takes an iterable of feeds, not {input_feeds!r}")
-        engine, feeds, under_way = self.__engine, iter(input_feeds), deque[list[Any]]()
+        engine, feeds, under_way = self.__engine, iter(input_feeds), deque[Started]()
 
         def oldest() -> list[Any]:
             with engine.active():
@@ -281,9 +282,12 @@ class InferenceSession:
                 return {name: _fetched(data, self.device) for name, data in feeds.items()}
         return feeds
 
-    def __hand_over(self, tensor: View) -> View:
-        on_gpu = tensor.dtype in TEXTURE_TYPES and (tensor.size or tensor.storage.home)
-        return self.__engine.handler.hand_over(tensor) if on_gpu else Tensor(tensor.on_host())
+    def __hand_over(self, tensor: View, verdicts: list[Verdict]) -> View:
+        if tensor.dtype in TEXTURE_TYPES and (tensor.size or tensor.storage.home):
+            return self.__engine.handler.hand_over(tensor, verdicts)
+        for verdict in verdicts:
+            verdict.enforce()
+        return Tensor(tensor.on_host())
 
 
 def _open(spec: SessionSpec, device: Device | None) -> Engine:

@@ -1,6 +1,5 @@
 """Working out how a shader finds an input's elements: what is compiled in and what is a uniform."""
 
-import functools
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -10,6 +9,7 @@ from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.tensors.desc import TensorDesc, coalesce
 from webgl_engine.tensors.dtypes import DType, Shape
+from webgl_engine.tensors.sizes import cached_for_numbers, divides, same, several
 
 QuadRead = Literal["fetch", "straddle", "splat", "gather"]
 
@@ -41,20 +41,20 @@ def quad_read(view: TensorDesc, last_group: int) -> QuadRead:
     """How four neighbours in the last `last_group` axes of a view of a texture can be read."""
     split = len(view.shape) - last_group
     *outer, (size, stride) = coalesce(view.shape[split:], view.strides[split:]) or [(1, 1)]
-    # The bits of all the distances between the starts of rows, which must be multiples of four.
-    starts = view.offset
-    for _, step in outer:
-        starts |= step | size
-    for extent, step in zip(view.shape[:split], view.strides, strict=False):
-        starts |= step if extent > 1 else 0
-    if stride == 1 and not starts % 4:
+    # The distances between the starts of rows must all be multiples of four.
+    distances = [view.offset, *(number for _, step in outer for number in (step, size))]
+    leading = zip(view.shape[:split], view.strides, strict=False)
+    distances += [step for extent, step in leading if several(extent)]
+    if same(stride, 1) and all(divides(4, distance) for distance in distances):
         return "fetch"
     if outer:
         return "gather"
-    return "splat" if stride == 0 or size == 1 else "straddle" if stride == 1 else "gather"
+    if same(stride, 0) or same(size, 1):
+        return "splat"
+    return "straddle" if same(stride, 1) else "gather"
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_for_numbers
 def plan_read(
     view: TensorDesc, stored_shape: Shape, layout: Layout, encoding: Encoding, access: Access
 ) -> tuple[Reader, tuple[int, ...]]:
@@ -87,7 +87,7 @@ def plan_read(
             read = "gather"
         if read == "fetch" and access.any_length and counts[-1] == 1:
             read = "straddle"
-        ragged = access.masked and shape[-1] % 4 != 0
+        ragged = access.masked and not divides(4, shape[-1])
     packing = () if located else layout.factors(stored_shape)[1:]
     reader = Reader(encoding, tuple(counts), "none" if located else layout.packing, read, ragged)
     return reader, (*shape, placed.offset, *strides, *sizes, *packing)

@@ -23,6 +23,7 @@ from webgl_engine.codegen.formats import TexelFormat
 from webgl_engine.errors import InvalidArgumentError, UnsupportedError
 from webgl_engine.tensors.desc import TensorDesc, normalize_axis
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, TEXTURE_TYPES, Array, DType, Shape
+from webgl_engine.tensors.sizes import divides, same
 
 
 def quads(count: int) -> int:
@@ -94,7 +95,7 @@ class Layout(NamedTuple):
         if self.packing != "axis":
             return self.packing == "none"
         outer, extent, inner = self.factors(shape)
-        return inner == 1 and (outer == 1 or extent % 4 == 0)
+        return same(inner, 1) and (same(outer, 1) or divides(4, extent))
 
     def arrange(self, array: Array) -> Array:
         """The contiguous array to upload."""
@@ -142,7 +143,7 @@ class Layout(NamedTuple):
             along_range[stride >= 0] += sign * along * (size - 1)
             within_range[stride >= 0] += sign * within * (size - 1)
         # Strides add up only while no coordinate carries over into the next.
-        if min(along_range[0], within_range[0]) < 0:
+        if along_range[0] < 0 or within_range[0] < 0:
             return None
         if along_range[1] >= extent or within_range[1] >= inner:
             return None

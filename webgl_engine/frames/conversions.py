@@ -65,6 +65,7 @@ class Frames:
         """Fill a texture from a view of height x width x channels that lies on this device."""
         home = image.storage.home
         assert home is not None
+        image.storage.enforce_verdicts()
         with self._context:
             name, source = self._foreign.name_of(texture), home.name
             picture, size = self._foreign.describe(name), image.shape[1::-1]

@@ -14,7 +14,7 @@ from webgl_engine.tensors.dtypes import FLOAT64, TEXTURE_TYPES
 
 AxisOrder: TypeAlias = Literal["NCHW", "NHWC"]
 PerChannel: TypeAlias = float | Sequence[float]
-Size: TypeAlias = tuple[int, int]
+Resolution: TypeAlias = tuple[int, int]
 
 
 class Colours(NamedTuple):
@@ -55,7 +55,7 @@ def _floats(name: str, given: PerChannel, count: int) -> tuple[float, ...]:
 class Framing(NamedTuple):
     """Where a texture's picture goes in the tensor. With no `size`, it stays as it is."""
 
-    size: Size | None
+    size: Resolution | None
     letterbox: bool
     fill: float
     flip_y: bool
@@ -69,7 +69,7 @@ class Framing(NamedTuple):
         wanted = None if size is None else _size(size)
         return cls(wanted, bool(letterbox), _floats("fill", fill, 1)[0], bool(flip_y))
 
-    def box(self, source: Size) -> tuple[int, int, int, int]:
+    def box(self, source: Resolution) -> tuple[int, int, int, int]:
         """The left, top, width and height that a picture of size `source` takes up."""
         width, height = self.size or source
         if not self.letterbox:
@@ -79,7 +79,7 @@ class Framing(NamedTuple):
         return (width - inner_width) // 2, (height - inner_height) // 2, inner_width, inner_height
 
 
-def _size(given: Sequence[int]) -> Size:
+def _size(given: Sequence[int]) -> Resolution:
     try:
         width, height = map(operator.index, given)
     except (TypeError, ValueError):

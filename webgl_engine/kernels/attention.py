@@ -10,9 +10,10 @@ from webgl_engine.kernels.elementwise import NO_EPILOGUE, apply
 from webgl_engine.kernels.matmul import matmul
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.softmax import softmax
+from webgl_engine.kernels.tuning import stay_near
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import FLOATS, Shape
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, estimate, same_sizes
 from webgl_engine.textures.tensor import View
 
 
@@ -68,7 +69,7 @@ def attention(
 
 def _shared(ctx: OpContext, tensor: View, batch: list[int], groups: tuple[int, ...]) -> Input:
     """Keys or values, which several heads may share."""
-    if list(tensor.shape[:-2]) == batch:
+    if same_sizes(tensor.shape[:-2], batch):
         return ctx.quad_input(tensor, groups)
     return ctx.broadcast(tensor, batch, 2), Access(None, groups, quads=True)
 
@@ -88,8 +89,10 @@ def _fused_tiling(
     if k_transposed.shape[-2:] != (head, keys) or broadcast_shapes(scores, *others) != scores:
         return None
     room, processors = ctx.capabilities.shared_memory_bytes, ctx.capabilities.processors
+    stay_near(prod(batch) * queries)
+    sizes = estimate(prod(batch)), estimate(queries), estimate(keys)
     ranking = sorted(
-        (attention_tilings.cost(tiling, prod(batch), queries, keys, processors), tiling)
+        (attention_tilings.cost(tiling, *sizes, processors), tiling)
         for tiling in attention_tilings.candidates(quads(head), quads(width), room)
     )
     return ctx.tilings.pick(ranking, AttentionTiling) if ranking else None

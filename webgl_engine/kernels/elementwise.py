@@ -10,6 +10,7 @@ from webgl_engine.kernels.expressions import Expression, compile_chain
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import DType, Shape, element_type
+from webgl_engine.tensors.sizes import same_sizes
 from webgl_engine.textures.tensor import View
 
 # llvmpipe compiles this many words in about two seconds, and ten times as many in two minutes.
@@ -38,7 +39,7 @@ def evaluate(ctx: OpContext, chain: Chain, operands: Sequence[View]) -> View:
     if len(chain.links) > 1 and _is_slow_to_compile(ctx, expression, 4):
         return _link_by_link(ctx, chain, operands)
     shape = broadcast_shapes(*(operand.shape for operand in operands))
-    full = [operand for operand in operands if operand.shape == shape]
+    full = [operand for operand in operands if same_sizes(operand.shape, shape)]
     views = [ctx.broadcast(operand, shape) for operand in operands]
     rank, constants = len(shape), {"expression": expression}
     inputs: dict[str, Input]

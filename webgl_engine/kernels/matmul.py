@@ -11,6 +11,7 @@ from webgl_engine.kernels.product import add_halves, max_depth, multiply, summin
 from webgl_engine.kernels.tilings import Problem
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import DType, Shape
+from webgl_engine.tensors.sizes import same
 from webgl_engine.textures.tensor import View
 
 
@@ -40,7 +41,7 @@ def matmul(
     shape = (*batch, a.shape[-2], b.shape[-1])
     if dtype.itemsize == 8:
         return epilogue.apply(ctx, _wide(ctx, a, b, dtype, shape))
-    if prod(b.shape[:-2]) == 1:
+    if same(prod(b.shape[:-2]), 1):
         # With one B for all, A's matrices are simply more rows.
         return multiply_rows(ctx, a, ctx.reshape(b, b.shape[-2:]), dtype, shape, -1, epilogue)
     inputs = {"a": _batched(ctx, a, batch, masked=True), "b": _batched(ctx, b, batch, masked=False)}
@@ -63,7 +64,7 @@ def multiply_rows(
 
 
 def _batched(ctx: OpContext, matrices: View, batch: Shape, *, masked: bool) -> Input:
-    if prod(matrices.shape[:-2]) == prod(batch):
+    if same(prod(matrices.shape[:-2]), prod(batch)):
         return ctx.quad_input(matrices, (matrices.rank - 2, 1, 1), masked=masked)
     # Packing a broadcast view would write out every repeat.
     return ctx.broadcast(matrices, batch, 2), Access(None, (len(batch), 1, 1), True, masked)

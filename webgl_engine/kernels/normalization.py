@@ -18,7 +18,7 @@ from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.reduction import Tiling, fold_axes
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, DType, element_type
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, fits
 from webgl_engine.textures.tensor import View
 
 
@@ -124,7 +124,7 @@ def _row_tiling(ctx: OpContext, x: View, axes: Sequence[int], affine: Affine) ->
         # Whole planes of an image, which is better left packed along its channels.
         return None
     needed = quads(prod(x.shape[axes[0] :]))
-    return next((t for t in _ROW_TILINGS if t.members * t.batch >= needed), None)
+    return next((t for t in _ROW_TILINGS if fits(needed, t.members * t.batch)), None)
 
 
 def _normalize_rows(

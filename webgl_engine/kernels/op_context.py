@@ -1,7 +1,7 @@
 """What operators and kernels work with: the inference handler, in terms of tensors."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any, TypeAlias
 
@@ -17,15 +17,17 @@ from webgl_engine.kernels.tuning import Chooser
 from webgl_engine.plans.steps import iteration_budget
 from webgl_engine.tensors.checks import RangeCheck
 from webgl_engine.tensors.desc import TensorDesc, check_size
-from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, UINT32, Array, DType, Shape
+from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, INT64, UINT32, Array, DType, Shape
+from webgl_engine.tensors.sizes import is_symbolic, same, several
 from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS, NeedsResults, needs_results
-from webgl_engine.textures.tensor import Mirror, Origin, Storage, View
+from webgl_engine.textures.tensor import Origin, Storage, Table, View
+from webgl_engine.textures.verdicts import Verdict
 
 Input: TypeAlias = View | tuple[View, Access]
 
-# A value that a loop copies on every trip would otherwise never look the same twice.
-_MAX_MIRROR_STEPS = 8
+# A run waits for its oldest verdict once it has this many, as in a long loop.
+_MAX_VERDICTS = 8
 
 
 class OpContext:
@@ -48,8 +50,8 @@ class OpContext:
         )
         # One for each random node, by its id.
         self._generators: dict[int, np.random.Generator] = {}
-        # Constant indices, kept so that testing them for new sizes need not read the model again.
-        self._checked_weights: dict[Storage, Array] = {}
+        # Of the checks that shaders have made in the run under way.
+        self.verdicts: list[Verdict] = []
 
     @functools.cached_property
     def tilings(self) -> Chooser:
@@ -82,6 +84,25 @@ class OpContext:
         """Values that follow from shapes and attributes alone. A single one becomes a uniform."""
         return Storage.holding(np.asarray(values, dtype, order="C"), Origin.SHAPES).view()
 
+    def sizes(self, values: int | Shape, dtype: DType = INT64) -> View:
+        """A constant of integers that may be symbols."""
+        shape, words = ((len(values),), values) if isinstance(values, tuple) else ((), (values,))
+        return Storage.of_words(dtype, shape, words).view()
+
+    def table(
+        self, function: Callable[..., Array], *sizes: int, dtype: DType, shape: Shape
+    ) -> View:
+        """The constant `function(*sizes)`. For symbols, the host computes it for each new shape."""
+        table = Table(function, sizes)
+        if is_symbolic(*sizes):
+            return Storage(dtype, shape, Origin.SHAPES, table).view()
+        return self.constant(table())
+
+    def empty(self, dtype: DType, shape: Sequence[int]) -> View:
+        """A tensor with an axis of 0. Its other axes are not pinned."""
+        check_size(tuple(shape))
+        return self.constant((), dtype).view(TensorDesc(dtype, shape, [0] * len(shape)))
+
     def random_key(self, node: Node) -> View:
         """Two words that each run draws anew, from a generator of the node's own."""
         if id(node) not in self._generators:
@@ -101,6 +122,10 @@ class OpContext:
         """Whether the values are the same in every run with these shapes."""
         return tensor.storage.origin is not Origin.RUN
 
+    def is_known(self, tensor: View) -> bool:
+        """Whether the values are the same in every run, so that reading them pins nothing."""
+        return not (tensor.storage.varies or tensor.desc.is_symbolic)
+
     def is_weight(self, tensor: View) -> bool:
         return tensor.storage.origin is Origin.MODEL
 
@@ -109,18 +134,26 @@ class OpContext:
         storage, tape = tensor.storage, self.handler.tape
         if storage.load is None:
             return self.download(tensor)
-        too_large = prod(storage.shape) > MAX_STEERING_ELEMENTS
         if tape is None or storage.origin is not Origin.RUN:
             return tensor.on_host()
-        if storage not in tape.fed or too_large or storage.dtype == object:
+        is_short = storage in tape.fed and prod(storage.shape) <= MAX_STEERING_ELEMENTS
+        if not is_short or storage.dtype == object:
             raise NeedsResults
         array = tape.fed[storage].array()
         tape.steering[storage] = array.tobytes()
         return tensor.desc.view_of(array)
 
+    def host_sizes(self, tensor: View) -> Array:
+        """The same, but integers that are symbols stay open, in an array of objects."""
+        stays_open = tensor.storage.words is not None and tensor.dtype.kind in "iu"
+        return tensor.words() if stays_open else self.host_value(tensor)
+
     def download(self, tensor: View) -> Array:
         """Computed data. The operator is then left out of recordings and runs each time."""
         self.stop_recording()
+        # What follows from a wrong index would only give a misleading error.
+        while self.verdicts:
+            self.verdicts.pop(0).enforce()
         return self.handler.read(tensor)
 
     def upload(self, array: Array) -> View:
@@ -132,41 +165,20 @@ class OpContext:
         if self.handler.tape is not None:
             raise NeedsResults
 
-    def check_range(
-        self,
-        tensor: View,
-        low: int | tuple[int, ...],
-        high: int | tuple[int, ...],
-        *,
-        what: str = "index",
-        ignored: int | None = None,
-    ) -> None:
-        """Refuse values outside [low, high] in every run, if they are on the host."""
-        storage, tape = tensor.storage, self.handler.tape
-        check = RangeCheck(self.handler.label, low, high, ignored, what, storage.name)
-        if storage.mirror:
-            check = check._replace(steps=(*storage.mirror.steps, (tensor.desc, ())))
-            tensor, storage = storage.mirror.feed.view(), storage.mirror.feed
-        if storage.load is None:
-            return
-        if tape is not None and storage.origin is Origin.RUN:
-            tape.checks.append((tensor, check))
-        elif storage.origin is Origin.MODEL:
-            if storage not in self._checked_weights:
-                self._checked_weights[storage] = storage.array().copy()
-            check.test(tensor.desc.view_of(self._checked_weights[storage]))
-        else:
-            check.test(tensor.on_host())
+    def await_verdict(self, texel: View, checks: Sequence[RangeCheck]) -> None:
+        """Have the outcome of checks that shaders make come back with this run's results."""
+        download = self.handler.start_read(texel)
+        self._note_verdict(Verdict(self.handler.device.context, download, checks))
 
-    def note_copy(self, source: View, result: View, casts: Sequence[DType] = ()) -> View:
-        """Let `check` see through to a feed. Exporters often put a Cast before a Gather."""
-        storage, tape = source.storage, self.handler.tape
-        if tape is None or result.dtype.kind not in "iu" or not result.storage.home:
-            return result
-        feed, steps = storage.mirror or Mirror(storage)
-        if feed in tape.fed and len(steps) < _MAX_MIRROR_STEPS:
-            result.storage.mirror = Mirror(feed, (*steps, (source.desc, tuple(casts))))
-        return result
+    def inherit_verdicts(self, feed: View) -> None:
+        for verdict in feed.storage.verdicts:
+            if not verdict.has_passed and verdict not in self.verdicts:
+                self._note_verdict(verdict)
+
+    def _note_verdict(self, verdict: Verdict) -> None:
+        self.verdicts.append(verdict)
+        if len(self.verdicts) > _MAX_VERDICTS:
+            self.verdicts.pop(0).enforce()
 
     # Views and layouts
 
@@ -195,7 +207,7 @@ class OpContext:
     def copy(self, tensor: View, layout: Layout = UNPACKED) -> View:
         """The values of a view, in a storage of their own."""
         program, source = conversion(tensor.desc, layout.for_rank(tensor.rank))
-        return self.note_copy(tensor, self._run(program, [tensor.view(source)]))
+        return self._run(program, [tensor.view(source)])
 
     def stored_as(self, tensor: View) -> TensorDesc | None:
         """The view's strides in its texture; None if it has none, or a texel is not four values."""
@@ -216,7 +228,7 @@ class OpContext:
         stored = self.stored_as(tensor)
         if stored is not None:
             for axis in reversed(range(stored.rank)):
-                if stored.strides[axis] == 1 and stored.shape[axis] > 1:
+                if same(stored.strides[axis], 1) and several(stored.shape[axis]):
                     moved = stored.transpose(_order_with_last(stored.rank, axis))
                     return axis if quad_read(moved, 1) == "fetch" else None
         return None
@@ -228,7 +240,7 @@ class OpContext:
 
     def quad_input(self, tensor: View, groups: tuple[int, ...], *, masked: bool = True) -> Input:
         """An input read many times by quads of its last axis: packed first, if it must be."""
-        if self.is_fixed(tensor) and prod(tensor.storage.shape) > 1:
+        if self.is_known(tensor) and prod(tensor.storage.shape) > 1:
             layout: Layout | None = Layout.packed(tensor.rank - 1, half=self.halves(tensor.dtype))
         else:
             layout = None if self.fetches_quads(tensor) else Layout.packed(tensor.rank - 1)
@@ -240,7 +252,7 @@ class OpContext:
 
     def _run(self, program: Program, inputs: Sequence[View]) -> View:
         if 0 in program.shape:
-            return self.constant(np.empty(program.shape, program.dtype))
+            return self.empty(program.dtype, program.shape)
         result: View = self.handler.run(program, inputs).tensor
         return result
 

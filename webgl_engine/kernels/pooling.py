@@ -11,7 +11,7 @@ from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.reduction import fold_axes
 from webgl_engine.kernels.window import Window
 from webgl_engine.tensors.dtypes import INT64, DType
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, same_sizes
 from webgl_engine.textures.tensor import View
 
 # The most fetches that a thread has under way at once.
@@ -31,8 +31,8 @@ def pool(
 ) -> View:
     """Folding the results of `fold` again must be right, as it is for maxima, means and norms."""
     taps, sizes = prod(window.kernel), x.shape[2:]
-    padded = any(window.pads_before) or any(window.pads_after)
-    if taps > _MAX_BATCH and window.kernel == sizes and not padded and max(window.dilations) == 1:
+    covers = taps > _MAX_BATCH and same_sizes(window.kernel, sizes) and max(window.dilations) == 1
+    if covers and not any(window.pads_before + window.pads_after):
         return fold_axes(ctx, x, fold, range(2, x.rank), x.dtype, parameter=parameter)
     dtype = x.dtype
     if taps > _MAX_JOINT_TAPS:

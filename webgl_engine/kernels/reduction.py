@@ -15,7 +15,7 @@ from webgl_engine.kernels.folds import FOLDS, Fold, fold_code, neutral, working_
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.desc import normalize_axis
 from webgl_engine.tensors.dtypes import DType, Shape
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, estimate, fits, same, several
 from webgl_engine.textures.tensor import View
 
 
@@ -73,7 +73,7 @@ def fold_axes(
     while True:
         wide = max(x.dtype.itemsize, working.itemsize, dtype.itemsize) == 8
         x = (_pass_by_values if wide else _pass_by_quads)(ctx, x, list(axes), job)
-        if x.shape[0] == 1:
+        if same(x.shape[0], 1):
             return ctx.reshape(x, shape)
         axes, job = [0], job._replace(fold=fold._replace(term="value"))
 
@@ -89,9 +89,9 @@ class _Job(NamedTuple):
 
     def plan(self, steps: int, most: int) -> tuple[int, DType, dict[str, Any], dict[str, Any]]:
         """A pass's number of chunks, output type, constants and uniforms."""
-        chunks, working = max(ceil_div(steps, most), 1), self.neutral.dtype
-        fold = self.fold if chunks == 1 else self.fold._replace(finish="total")
-        dtype = self.dtype if chunks == 1 else working
+        chunks, working = 1 if fits(steps, most) else ceil_div(steps, most), self.neutral.dtype
+        fold = self.fold if same(chunks, 1) else self.fold._replace(finish="total")
+        dtype = self.dtype if same(chunks, 1) else working
         constants = {"fold": fold_code(fold, working), "to_output": converter(dtype)}
         uniforms = self.uniforms | {"steps": steps, "chunk": ceil_div(steps, chunks)}
         return chunks, dtype, constants, uniforms
@@ -121,7 +121,7 @@ def _pass_by_quads(ctx: OpContext, x: View, axes: list[int], job: _Job) -> View:
     length, packed = prod(x.shape[axis] for axis in axes), ctx.packed_axis(x)
     # The order within a line is free, so take that of the texture.
     strides = (ctx.stored_as(x) or x.desc).strides
-    axes.sort(key=lambda axis: -abs(strides[axis]))
+    axes.sort(key=lambda axis: -abs(estimate(strides[axis])))
 
     # An image stays packed along its channels; any other result is one long row.
     if packed is not None and packed in kept:
@@ -131,7 +131,7 @@ def _pass_by_quads(ctx: OpContext, x: View, axes: list[int], job: _Job) -> View:
         outer, inner = [], kept
         stored, layout = (prod(shape),), Layout.packed(1)
     view = x.transpose([*kept, *axes])
-    along = not outer and length > 1 and ctx.fetches_quads(view, len(axes))
+    along = not outer and several(length) and ctx.fetches_quads(view, len(axes))
     groups = (len(kept), len(axes)) if along else (len(outer), len(axes), len(inner))
     if not along:
         view = x.transpose([*outer, *axes, *inner])
@@ -139,7 +139,7 @@ def _pass_by_quads(ctx: OpContext, x: View, axes: list[int], job: _Job) -> View:
 
     outers, lines = (prod(x.shape[axis] for axis in part) for part in (outer, inner))
     steps = quads(length) if along else length
-    tiling, most = _choose_tiling(ctx, outers * quads(lines), steps)
+    tiling, most = _choose_tiling(ctx, estimate(outers * quads(lines)), estimate(steps))
     if along:
         # A step is four fetches.
         tiling, most = tiling._replace(batch=tiling.batch // 4), max(most // 4, _ALONE[1])

@@ -5,7 +5,7 @@ GPU's division is inexact, and an error in the last bit picks another pixel.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, Array, DType
+from webgl_engine.tensors.sizes import estimate
 
 # As in onnxruntime, a position this close to halfway counts as a tie.
 _TIE = 1e-6
@@ -25,13 +26,22 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 class Axis(NamedTuple):
-    """One axis to resize. `start` and `end` are the part to crop, as fractions."""
+    """One axis to resize. `start` and `end` are the part to crop, as fractions.
+
+    With no `scale`, it is the ratio of the sizes.
+    """
 
     size: int
     resized: int
-    scale: float
+    scale: float | None
     start: float = 0.0
     end: float = 1.0
+
+    @property
+    def ratio(self) -> float:
+        """The scale in the present run, without a guard."""
+        size, resized = estimate(self.size), estimate(self.resized)
+        return self.scale or (resized / size if size else 1.0)
 
 
 class Filter(NamedTuple):
@@ -49,9 +59,23 @@ class Filter(NamedTuple):
         return self.transform == "tf_crop_and_resize"
 
 
-@functools.lru_cache(maxsize=64)
-def tap_table(axis: Axis, style: Filter, real: DType) -> Array:
-    """int32 [outputs, taps, 4]: the source index, or -1 to extrapolate; then the weight's bits."""
+def tap_count(axis: Axis, style: Filter) -> int:
+    """Antialiasing stretches the filter by the factor that the axis shrinks by."""
+    if style.mode == "nearest":
+        return 1
+    narrowing = min(axis.ratio, 1.0) if style.antialias else 1.0
+    return 2 * ceil((1 if style.mode == "linear" else 2) / narrowing)
+
+
+def joined_tables(axes: Sequence[Axis], style: Filter, real: DType, *sizes: int) -> Array:
+    """The taps of one axis after another. `sizes` has the size and the new size of each."""
+    pairs = zip(axes, sizes[::2], sizes[1::2], strict=True)
+    return np.concatenate([_tap_table(Axis(a, b, *axis[2:]), style, real) for axis, a, b in pairs])
+
+
+@functools.lru_cache(maxsize=256)
+def _tap_table(axis: Axis, style: Filter, real: DType) -> Array:
+    """int32 [outputs * taps, 4]: the source index, or -1 to extrapolate; then the weight's bits."""
     if style.mode == "nearest":
         # In float32, as onnxruntime has it, so that ties fall the same way.
         positions = _positions(axis, style.transform, FLOAT32).astype(FLOAT64)
@@ -66,12 +90,12 @@ def tap_table(axis: Axis, style: Filter, real: DType) -> Array:
     if style.crops:
         rounded = _positions(axis, style.transform, real)
         table[(rounded < 0) | (rounded > axis.size - 1), :, 0] = -1
-    return table
+    return table.reshape(-1, 4)
 
 
 def _positions(axis: Axis, transform: str, dtype: DType) -> Array:
     """Where the outputs lie in the input."""
-    size, resized, scale, start, end = map(dtype.type, axis)
+    size, resized, scale, start, end = map(dtype.type, axis._replace(scale=axis.ratio))
     index: Any = np.arange(axis.resized, dtype=dtype)
     centres = (index + 0.5) / scale
     match transform:
@@ -98,18 +122,19 @@ def _positions(axis: Axis, transform: str, dtype: DType) -> Array:
 
 
 def _nearest(axis: Axis, style: Filter, positions: Array) -> Array:
-    if axis.scale == 1 and not style.crops:
+    if axis.ratio == 1 and not style.crops:
         return np.arange(axis.resized, dtype=FLOAT64)
-    name = style.nearest_mode or ("ceil" if axis.scale < 1 else "floor")
+    name = style.nearest_mode or ("ceil" if axis.ratio < 1 else "floor")
     if name not in _ROUNDINGS:
         raise InvalidArgumentError(f"nearest_mode cannot be {name!r}")
     return _ROUNDINGS[name](positions)
 
 
 def _blend(axis: Axis, style: Filter, positions: Array) -> tuple[Array, Array]:
-    """Antialiasing stretches the filter by the factor that the axis shrinks by."""
-    narrowing = min(axis.scale, 1.0) if style.antialias else 1.0
-    radius = ceil((1 if style.mode == "linear" else 2) / narrowing)
+    narrowing, radius = (
+        min(axis.ratio, 1.0) if style.antialias else 1.0,
+        tap_count(axis, style) // 2,
+    )
     sources = np.floor(positions)[:, None] + np.arange(1 - radius, radius + 1)
     distance = np.abs(sources - positions[:, None]) * narrowing
     if style.mode == "linear":

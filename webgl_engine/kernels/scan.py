@@ -5,7 +5,7 @@ from webgl_engine.kernels.expressions import converter
 from webgl_engine.kernels.folds import Fold, fold_code, neutral, working_type
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.desc import normalize_axis
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, fits
 from webgl_engine.textures.tensor import View
 
 _BLOCK = 32
@@ -49,6 +49,6 @@ def scan(
             iterations=_BLOCK + 1,
         )
 
-    if length > _BLOCK:
+    if not fits(length, _BLOCK):
         inputs["carried"] = scan(ctx, run(totals=True), fold, axis, exclusive=True), access
     return run(totals=False)

@@ -7,7 +7,7 @@ from webgl_engine.codegen.layouts import Layout
 from webgl_engine.codegen.program import BY_AXES, Access
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.dtypes import BOOL, INT32, Shape
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, fits
 from webgl_engine.textures.tensor import View
 
 # The items that one invocation keeps in order.
@@ -61,7 +61,7 @@ def argsort(
 
     selects = keep <= _REGISTERS and not lexical
     runs = sort_blocks({}, count, _SELECTION_BLOCK if selects else _REGISTERS)
-    while runs.shape[1] > 1:
+    while not fits(runs.shape[1], 1):
         _, run_count, length = runs.shape
         if selects:
             candidates = (runs, Access(groups=(1, 2)))

@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from webgl_engine.codegen.program import Glsl
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, divides
 
 
 class Problem(NamedTuple):
@@ -63,7 +63,7 @@ class Tiling(NamedTuple):
 
     def divides(self, depth: int) -> bool:
         """Whether the sum is a whole number of staged steps."""
-        return 0 < self.step <= depth and depth % self.step == 0
+        return self.step > 0 and divides(self.step, depth) and depth > 0
 
     def tiles(self, problem: Problem) -> tuple[int, int]:
         """How many tiles cover one product, across and down."""

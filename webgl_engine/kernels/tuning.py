@@ -16,7 +16,7 @@ from webgl_engine.kernels import tilings
 from webgl_engine.kernels.tilings import Problem, Tiling
 from webgl_engine.plans.plan import make_plan
 from webgl_engine.plans.steps import Step
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, estimate, is_symbolic, require_at_most
 from webgl_engine.textures.handler import InferenceHandler, Timing
 from webgl_engine.textures.tensor import TextureData
 
@@ -31,12 +31,21 @@ CACHE_FORMAT = 1
 _TOLERATED_SLOWDOWN = 1.5
 # A GPU that is done sooner than this only waits for the host to issue the next dispatch.
 _ISSUE_CYCLES = 20_000
+# A tiling serves sizes up to this many times as large or as small as those it was chosen for.
+_RANGE = 4
 # Tilings whose estimate is this far behind the best are not worth timing.
 _HOPELESS_SLOWDOWN = 3.0
 _SECONDS_PER_TIMING = 0.002
 _MAX_REPEATS = 32
 # An idle GPU lowers its clock, and compiling leaves it idle.
 _WARM_UP_SECONDS = 1.0
+
+
+def stay_near(*sizes: int) -> None:
+    """Guard the range of sizes for which a tiling is chosen."""
+    for size in filter(is_symbolic, sizes):
+        require_at_most(size, _RANGE * estimate(size))
+        require_at_most(estimate(size) // _RANGE, size)
 
 
 def cache_path(driver: str) -> Path:
@@ -57,9 +66,12 @@ class Chooser:
         self._timed: set[Problem] | None = None
 
     def choose(self, problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
+        is_empty = 0 in problem
+        stay_near(problem.batches * problem.rows, problem.quads, problem.depth)
+        problem = Problem(*map(estimate, problem))
         if self._handler.capabilities.stage == "fragment":
             return tilings.for_fragments(problem)
-        if 0 in problem:
+        if is_empty:
             return self.candidates[0]
         if self._timed is not None and problem not in self._timed and self._handler.tape:
             self._winners[problem] = self._fastest(problem, launch)
@@ -140,7 +152,7 @@ class Chooser:
 def time_step(handler: InferenceHandler, step: Step, seconds: float) -> float:
     """The median time of a recorded step, run on scratch textures for about `seconds`."""
     slots = [*dict.fromkeys(step.reads), *step.writes]
-    scratch = [handler.allocate(TextureData(s.dtype, s.shape, s.layout, s.spec)) for s in slots]
+    scratch = [handler.allocate(TextureData.like(slot)) for slot in slots]
     timings: list[Timing] = []
     deadline, repeats = time.perf_counter() + seconds, 2
     try:

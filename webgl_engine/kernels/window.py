@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webgl_engine.errors import InvalidArgumentError, LimitError
 from webgl_engine.limits import MAX_ELEMENTS
 from webgl_engine.tensors.dtypes import Shape
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, maximum, minimum
 
 
 class Window(NamedTuple):
@@ -45,15 +45,15 @@ class Window(NamedTuple):
             reach = (kernel[axis] - 1) * dilations[axis] + 1
             before, after = (0, 0) if auto_pad == "VALID" else (pads[axis], pads[rank + axis])
             if auto_pad.startswith("SAME"):
-                total = max((ceil_div(size, stride) - 1) * stride + reach - size, 0)
+                total = maximum((ceil_div(size, stride) - 1) * stride + reach - size, 0)
                 before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
                 after = total - before
             check_span(size + before + after)
             room = size + before + after - reach
             count = (room + (stride - 1) * ceil_mode) // stride + 1
             # No window may start beyond the input and its leading padding.
-            if ceil_mode and (count - 1) * stride >= size + before:
-                count -= 1
+            if ceil_mode:
+                count = maximum(count - 1, minimum(count, ceil_div(size + before, stride)))
             if count < 0:
                 raise InvalidArgumentError(f"a window of {reach} does not fit an axis of {size}")
             axes.append((before, after, count))

@@ -16,7 +16,7 @@ from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.product import SUM_TYPES
 from webgl_engine.kernels.window import Window
 from webgl_engine.tensors.dtypes import FLOAT32, Array, Shape
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, estimate, fits
 from webgl_engine.textures.tensor import View
 
 _POINTS = 16
@@ -39,15 +39,17 @@ def pays(ctx: OpContext, x: View, w: View, window: Window) -> bool:
         return False
     if ctx.capabilities.stage != "compute" or x.dtype != FLOAT32 or not ctx.is_weight(w):
         return False
+    if 0 in window.output:
+        return False
     tiles, channels = x.shape[0] * prod(_tiles(window)), w.shape[:2]
     flops = 2 * x.shape[0] * prod(window.output) * w.size
     room = min(_MAX_TEXELS, ctx.capabilities.max_texture_size**2)
     return (
         min(channels) >= _FEWEST_CHANNELS
-        and tiles >= _FEWEST_TILES
-        and min(window.output) > 2
-        and flops >= _FEWEST_FLOPS_PER_PROCESSOR * ctx.capabilities.processors
-        and _POINTS * tiles * quads(max(channels)) <= room
+        and estimate(tiles) >= _FEWEST_TILES
+        and min(map(estimate, window.output)) > 2
+        and estimate(flops) >= _FEWEST_FLOPS_PER_PROCESSOR * ctx.capabilities.processors
+        and fits(_POINTS * tiles * quads(max(channels)), room)
     )
 
 

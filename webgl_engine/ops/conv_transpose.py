@@ -14,6 +14,7 @@ from webgl_engine.kernels.product import summing_type
 from webgl_engine.kernels.window import Window, check_span
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import Shape
+from webgl_engine.tensors.sizes import maximum
 from webgl_engine.textures.tensor import View
 
 
@@ -101,7 +102,7 @@ def _spread(
         before, count = pads[axis], full + extras[axis] - pads[axis] - pads[rank + axis]
         if output_shape or auto_pad.startswith("SAME"):
             count = output_shape[axis - rank] if output_shape else size * stride
-            total = max(full + extras[axis] - count, 0)
+            total = maximum(full + extras[axis] - count, 0)
             before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         if count < 0:
             raise InvalidArgumentError(f"the padding leaves an axis of {count}")
@@ -134,6 +135,6 @@ def _reordered(ctx: OpContext, w: View, groups: int, order: Shape, kernel: Shape
     inputs = w.shape[0] // groups
     moved = ctx.reshape(w, (groups, inputs, *w.shape[1:])).transpose(order)
     shape = (groups * prod(w.shape[1:]) // prod(kernel), inputs, *kernel)
-    if ctx.is_fixed(moved):
+    if ctx.is_known(moved):
         return cast(View, ctx.handler.rearranged(moved, shape, shape, lambda values: values))
     return ctx.reshape(moved, shape)

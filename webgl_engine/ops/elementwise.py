@@ -2,24 +2,34 @@
 
 from typing import Any
 
-from webgl_engine.graph.ir import FUSED_DOMAIN, Chain, Link, Node
+from webgl_engine.graph.ir import FUSED_DOMAIN, Chain, Graph, Link, Node
+from webgl_engine.kernels.checks import check_divisor
 from webgl_engine.kernels.elementwise import apply, evaluate
 from webgl_engine.kernels.elementwise import cast as convert
 from webgl_engine.kernels.expressions import CAST_DEFAULTS
 from webgl_engine.kernels.formulas import ANY, FORMULAS, REALS
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
-from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, as_dtype, element_type
+from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, INTEGERS, as_dtype, element_type
 from webgl_engine.textures.tensor import View
 
+_DIVISIONS = ("Div", "Mod")
 
-def is_elementwise(node: Node) -> bool:
-    """Whether the node can be a link of a chain."""
+
+def is_elementwise(node: Node, graph: Graph) -> bool:
+    """Whether the node can be a link of a chain, where no divisor can be checked."""
+    if node.op_type in _DIVISIONS and graph.dtypes.get(node.inputs[1]) in INTEGERS:
+        divisor = graph.constants.get(node.inputs[1])
+        if divisor is None or not divisor.load().all():
+            return False
     return not node.domain and (node.op_type in FORMULAS or node.op_type == "Cast")
 
 
 def _formula(ctx: OpContext, *operands: View | None, node: Node, **attributes: Any) -> View:
-    return _in_batches(ctx, node.op_type, list(operands), attributes)
+    result = _in_batches(ctx, node.op_type, list(operands), attributes)
+    if node.op_type in _DIVISIONS and result.dtype in INTEGERS and result.size and operands[1]:
+        check_divisor(ctx, operands[1])
+    return result
 
 
 def _in_batches(
@@ -44,16 +54,7 @@ for _name, _entry in FORMULAS.items():
 
 @operator("Elementwise", domain=FUSED_DOMAIN)
 def fused_chain(ctx: OpContext, *operands: View, chain: Chain) -> View:
-    result = evaluate(ctx, chain, operands)
-    # The host casts as the shaders do only between numpy's own types.
-    casts = [
-        dtype
-        for number, link in enumerate(chain.links)
-        if (link.op_type, link.operands) == ("Cast", (number,))
-        and (dtype := as_dtype(dict(link.attributes)["to"])).isbuiltin == 1
-    ]
-    only_casts = len(operands) == 1 and len(casts) == len(chain.links)
-    return ctx.note_copy(operands[0], result, casts) if only_casts else result
+    return evaluate(ctx, chain, operands)
 
 
 @operator("Mean", types=REALS)
@@ -77,7 +78,7 @@ def mean(ctx: OpContext, *operands: View) -> View:
 def cast(ctx: OpContext, x: View, *, to: int, **rounding: Any) -> View:
     if x.dtype == as_dtype(to):
         return x
-    return ctx.note_copy(x, apply(ctx, "Cast", x, to=to, **rounding), [as_dtype(to)])
+    return apply(ctx, "Cast", x, to=to, **rounding)
 
 
 @operator("CastLike", types=ANY, attributes=CAST_DEFAULTS)

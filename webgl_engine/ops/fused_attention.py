@@ -22,7 +22,7 @@ def fused_attention(
 ) -> View:
     """`factors` are further scales of one element each, usually worked out from the shapes."""
     for factor in factors:
-        if ctx.is_fixed(factor) and factor.rank <= q.rank:
+        if ctx.is_known(factor) and factor.rank <= q.rank:
             scale *= float(ctx.host_value(factor).item())
         else:
             q = apply(ctx, "Mul", q, factor)

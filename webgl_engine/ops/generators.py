@@ -1,5 +1,6 @@
 """Operators that make values from a few numbers."""
 
+import functools
 import math
 
 import numpy as np
@@ -17,24 +18,42 @@ from webgl_engine.tensors.dtypes import (
     INT32,
     INT64,
     Array,
+    DType,
     as_dtype,
 )
+from webgl_engine.tensors.sizes import derive
+from webgl_engine.tensors.words import from_words, has_words
 from webgl_engine.textures.tensor import View
 
 
-@operator("Range", types=FLOATS | {FLOAT64, INT16, INT32, INT64}, host=["start", "limit", "delta"])
-def range_(
-    ctx: OpContext, start: Array, limit: Array, delta: Array, *, stash_type: int = 1
-) -> View:
+@operator("Range", types=FLOATS | {FLOAT64, INT16, INT32, INT64})
+def range_(ctx: OpContext, start: View, limit: View, delta: View, *, stash_type: int = 1) -> View:
     """Narrow floats are computed in float32, whatever `stash_type` allows."""
-    first, end, step = start.item(), limit.item(), delta.item()
-    if step == 0 or not all(map(math.isfinite, (first, end, step))):
+    operands, dtype = (start, limit, delta), start.dtype
+    if dtype.kind == "f" and all(map(ctx.is_fixed, operands)) and has_words(dtype):
+        # Lengths often come as floats, and those are symbols only as their words.
+        words = [x.words().item() for x in operands]
+        (length,) = derive(functools.partial(_length_of_words, dtype), *words)
+    else:
+        first, end, step = (ctx.host_sizes(x).item() for x in operands)
+        length = _length(first, end, step)
+        make = ctx.sizes if dtype.kind == "i" else ctx.constant
+        start, delta = make(first, dtype), make(step, dtype)
+    return ctx.compute("generators/range", {"start": start, "delta": delta}, dtype, (length,))
+
+
+def _length(first: float, end: float, step: float) -> int:
+    floats = [value for value in (first, end, step) if isinstance(value, float)]
+    if step == 0 or not all(map(math.isfinite, floats)):
         raise InvalidArgumentError(f"no range goes from {first} to {end} in steps of {step}")
-    inputs = {"start": ctx.constant(first, start.dtype), "delta": ctx.constant(step, start.dtype)}
-    return ctx.compute("generators/range", inputs, start.dtype, (range_length(first, end, step),))
+    return range_length(first, end, step)
 
 
-@operator("ConstantOfShape", host=["shape"])
+def _length_of_words(dtype: DType, *words: int) -> list[int]:
+    return [_length(*from_words(dtype, (3,), *words).tolist())]
+
+
+@operator("ConstantOfShape", host=["shape"], takes_symbols=True)
 def constant_of_shape(ctx: OpContext, shape: Ints, *, value: Array | None = None) -> View:
     filler = np.zeros((), FLOAT32) if value is None else value.reshape(())
     return ctx.broadcast(ctx.constant(filler), ints(shape))

@@ -1,8 +1,4 @@
-"""Operators that read at indices.
-
-An index out of range is an error wherever the host can see it: in a feed, a weight or shape
-arithmetic. One that the GPU has computed reads zero.
-"""
+"""Operators that read at indices. One that is out of range reads zero, and the run is refused."""
 
 from collections.abc import Sequence
 from math import prod
@@ -10,33 +6,28 @@ from math import prod
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.checks import check_range
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import normalize_axis
 from webgl_engine.tensors.dtypes import NUMBERS, Array, kind_of
+from webgl_engine.tensors.sizes import divides, same
 from webgl_engine.textures.tensor import View
 
 
-def check_range(
-    ctx: OpContext,
-    indices: View,
-    low: int | tuple[int, ...],
-    high: int | tuple[int, ...],
-    *,
-    ignored: int | None = None,
-) -> None:
-    """Refuse values outside [low, high]. Tuples hold a bound for each of the last axis."""
+def _check_type(indices: View) -> None:
     if kind_of(indices.dtype) not in ("int", "uint"):
         raise InvalidArgumentError(f"indices must be integers, not {indices.dtype}")
-    ctx.check_range(indices, low, high, ignored=ignored)
 
 
 def check_indices(ctx: OpContext, indices: View, extent: int) -> None:
+    _check_type(indices)
     check_range(ctx, indices, -extent, extent - 1)
 
 
 def index_tuples(ctx: OpContext, indices: View, extents: Sequence[int]) -> Input:
     """Check tuples of indices, and give them as shaders/indexing/tuples.glsl reads them."""
+    _check_type(indices)
     check_range(ctx, indices, tuple(-n for n in extents), tuple(n - 1 for n in extents))
     return indices, Access(groups=(indices.rank - 1, 1))
 
@@ -54,13 +45,19 @@ def check_elementwise_indices(ctx: OpContext, data: View, indices: View, axis: i
 def gather(ctx: OpContext, data: View, indices: View, *, axis: int = 0) -> View:
     axis = normalize_axis(axis, data.rank)
     check_indices(ctx, indices, data.shape[axis])
+    return take(ctx, data, indices, axis)
+
+
+def take(ctx: OpContext, data: View, indices: View, axis: int = 0) -> View:
+    """Gather, at indices that need no check."""
     shape = (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
-    if indices.size == 1 and ctx.is_fixed(indices):
-        index = range(data.shape[axis])[ctx.host_value(indices).item()]
+    if same(indices.size, 1) and ctx.is_fixed(indices):
+        index = ctx.host_sizes(indices).item()
+        index += data.shape[axis] if index < 0 else 0
         return ctx.reshape(ctx.slice(data, axis, index, index + 1), shape)
 
     inner = prod(data.shape[axis + 1 :])
-    by_quads = inner % 4 == 0 and data.dtype.itemsize <= 4
+    by_quads = divides(4, inner) and data.dtype.itemsize <= 4
     access = Access(None, (axis, 1, data.rank - axis - 1), by_quads)
     inputs: dict[str, Input] = {"data": (data, access), "indices": indices}
     if not by_quads:
@@ -75,6 +72,11 @@ def gather(ctx: OpContext, data: View, indices: View, *, axis: int = 0) -> View:
 def gather_elements(ctx: OpContext, data: View, indices: View, *, axis: int = 0) -> View:
     axis = normalize_axis(axis, data.rank)
     check_elementwise_indices(ctx, data, indices, axis)
+    return take_along_axis(ctx, data, indices, axis)
+
+
+def take_along_axis(ctx: OpContext, data: View, indices: View, axis: int) -> View:
+    """GatherElements, at indices that need no check."""
     for other, size in enumerate(indices.shape):
         if other != axis:
             data = ctx.slice(data, other, 0, size)
@@ -113,10 +115,11 @@ def gather_nd(ctx: OpContext, data: View, indices: View, *, batch_dims: int = 0)
     )
 
 
-@operator("OneHot", types=NUMBERS, host=["depth"])
+@operator("OneHot", types=NUMBERS, host=["depth"], takes_symbols=True)
 def one_hot(ctx: OpContext, indices: View, depth: Array, values: View, *, axis: int = -1) -> View:
     """Here the specification allows indices out of range: they turn nothing on."""
-    classes, axis = int(depth.item()), normalize_axis(axis, indices.rank + 1)
+    classes = depth.item() if depth.dtype == object else int(depth.item())
+    axis = normalize_axis(axis, indices.rank + 1)
     if classes < 0 or values.size != 2:
         raise InvalidArgumentError(
             f"it takes a depth of 0 or more and two values, not {classes} and {values.size}"

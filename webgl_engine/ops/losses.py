@@ -1,12 +1,13 @@
 """Losses. ONNX's function body for them computes with the labels, which hides a wrong one."""
 
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.checks import check_range
 from webgl_engine.kernels.elementwise import apply, cast
 from webgl_engine.kernels.formulas import REALS
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.product import summing_type
 from webgl_engine.kernels.reduction import reduce
-from webgl_engine.ops.indexing import check_range, gather, gather_elements
+from webgl_engine.ops.indexing import take, take_along_axis
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.dtypes import INT64
 from webgl_engine.textures.tensor import View
@@ -37,9 +38,9 @@ def negative_log_likelihood(
         ignored = apply(ctx, "Equal", labels, ctx.constant(ignore_index, INT64))
         labels = apply(ctx, "Where", ignored, ctx.constant(0, INT64), labels)
     if weights is not None:
-        counts = cast(ctx, gather(ctx, weights, labels), wide)
+        counts = cast(ctx, take(ctx, weights, labels), wide)
     column = ctx.reshape(labels, (labels.shape[0], 1, *labels.shape[1:]))
-    picked = ctx.reshape(gather_elements(ctx, scores, column, axis=1), labels.shape)
+    picked = ctx.reshape(take_along_axis(ctx, scores, column, 1), labels.shape)
     losses = apply(ctx, "Mul", apply(ctx, "Neg", cast(ctx, picked, wide)), counts)
     if ignore_index is not None:
         zero = ctx.constant(0, wide)

@@ -9,18 +9,20 @@ import numpy as np
 from webgl_engine.codegen.layouts import UNPACKED, Layout, quads
 from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.checks import check_range
 from webgl_engine.kernels.op_context import Input, OpContext
-from webgl_engine.ops.indexing import check_range
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import (
     Ints,
     TensorDesc,
     check_size,
     distinct_axes,
+    has_negative,
     ints,
     normalize_axis,
 )
 from webgl_engine.tensors.dtypes import BOOL, INT64, NUMBERS, Shape, as_dtype, element_type
+from webgl_engine.tensors.sizes import divides, same, same_sizes
 from webgl_engine.textures.tensor import View
 
 # The samplers that every driver has.
@@ -34,7 +36,8 @@ def concat(ctx: OpContext, *inputs: View, axis: int) -> View:
     parts = [x for x in inputs if x.size or any(x.shape[axis:][:1])] or list(inputs)
     first = parts[0]
     axis = normalize_axis(axis, first.rank)
-    if len({(x.dtype, x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+    kinds = [(x.dtype, x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in parts]
+    if any(kind != kinds[0] for kind in kinds):
         described = ", ".join(f"{x.dtype}{list(x.shape)}" for x in parts)
         raise InvalidArgumentError(f"cannot join {described} along axis {axis}")
     while len(parts) > 1:
@@ -62,7 +65,7 @@ def _join(ctx: OpContext, parts: Sequence[View], axis: int) -> View:
         sizes = [prod(x.shape[axis:-1]) for x in parts]
     else:
         groups, sizes = (axis, rank - axis), [prod(x.shape[axis:]) for x in parts]
-        if dtype.itemsize > 4 or any(size % 4 for size in sizes):
+        if dtype.itemsize > 4 or not all(divides(4, size) for size in sizes):
             unit = "values" if layout == UNPACKED else "lanes"
         else:
             unit, sizes = "quads", list(map(quads, sizes))
@@ -83,7 +86,7 @@ def _join(ctx: OpContext, parts: Sequence[View], axis: int) -> View:
     ).reshape(shape)
 
 
-@operator("Pad", since=2, host=["pads", "axes"])
+@operator("Pad", since=2, host=["pads", "axes"], takes_symbols=True)
 def pad(
     ctx: OpContext,
     data: View,
@@ -108,7 +111,7 @@ def pad(
         if shape[axis] < 0:
             raise InvalidArgumentError(f"the pads {amounts} crop more than axis {axis} holds")
         data = ctx.slice(data, axis, max(-start, 0), max(size + min(end, 0), 0))
-    if tuple(shape) == data.shape:
+    if same_sizes(shape, data.shape):
         return data
     if mode != "constant" and 0 not in shape and not data.size:
         raise InvalidArgumentError(f"the mode {mode!r} has no values to repeat")
@@ -116,12 +119,12 @@ def pad(
         constant_value = ctx.constant(value, data.dtype)
 
     layout, order = ctx.layout_like(data), list(range(rank))
-    by_quads = layout != UNPACKED and shape[layout.axis] == data.shape[layout.axis]
+    by_quads = layout != UNPACKED and same(shape[layout.axis], data.shape[layout.axis])
     if by_quads:
         order.append(order.pop(layout.axis))
     x = data.transpose(order)
     padded_shape = tuple(shape[axis] for axis in order)
-    padded_axes = tuple(axis for axis in range(rank) if padded_shape[axis] != x.shape[axis])
+    padded_axes = tuple(axis for axis in range(rank) if not same(padded_shape[axis], x.shape[axis]))
     return ctx.compute(
         "movement/pad",
         {"x": (x, Access(None, "axes", by_quads, masked=False)), "value": constant_value},
@@ -148,10 +151,10 @@ def _merge_axes(ctx: OpContext, view: View, shape: Sequence[int], channel_axes: 
     return ctx.compute("movement/copy", inputs, view.dtype, shape, layout=layout, entry="quad")
 
 
-@operator("Tile", since=6, host=["repeats"])
+@operator("Tile", since=6, host=["repeats"], takes_symbols=True)
 def tile(ctx: OpContext, x: View, repeats: Ints) -> View:
     counts = ints(repeats)
-    if len(counts) != x.rank or min(counts, default=0) < 0:
+    if len(counts) != x.rank or has_negative(counts):
         raise InvalidArgumentError(f"cannot repeat {list(x.shape)} by {counts}")
     pairs = list(zip(counts, x.shape, strict=True))
     shape = [count * size for count, size in pairs]
@@ -198,7 +201,6 @@ def space_to_depth(ctx: OpContext, x: View, *, blocksize: int, mode: str = "DCR"
 def reverse_sequence(
     ctx: OpContext, x: View, sequence_lens: View, *, batch_axis: int = 1, time_axis: int = 0
 ) -> View:
-    """A length that the host cannot check is clamped to the time axis."""
     if {batch_axis, time_axis} != {0, 1} or sequence_lens.shape != (x.shape[batch_axis],):
         raise InvalidArgumentError(
             f"lengths of shape {list(sequence_lens.shape)} do not fit {list(x.shape)} "

@@ -122,7 +122,7 @@ def _requantization(
 
 def _unless_zero(ctx: OpContext, zero_point: View | None) -> View | None:
     """Symmetric quantisation stores zero points that are all 0, and need no work."""
-    if zero_point is None or not zero_point.size or not ctx.is_fixed(zero_point):
+    if zero_point is None or not zero_point.size or not ctx.is_known(zero_point):
         return zero_point
     return zero_point if ctx.host_value(zero_point).any() else None
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from webgl_engine.codegen.program import BY_AXES, Access
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.checks import check_range
 from webgl_engine.kernels.elementwise import cast
 from webgl_engine.kernels.formulas import REALS
 from webgl_engine.kernels.matmul import matmul
@@ -173,10 +174,10 @@ def _layer(
 
 def _lengths(ctx: OpContext, lengths: View | None, steps: int, batch: int) -> View:
     if lengths is None:
-        return ctx.broadcast(ctx.constant(steps, INT32), (batch,))
+        return ctx.broadcast(ctx.sizes(steps, INT32), (batch,))
     if (lengths.dtype, lengths.shape) != (INT32, (batch,)):
         raise InvalidArgumentError(f"sequence_lens must be {batch} int32 values, not {lengths!r}")
-    ctx.check_range(lengths, 0, steps, what="sequence length")
+    check_range(ctx, lengths, 0, steps, what="sequence length")
     return lengths
 
 

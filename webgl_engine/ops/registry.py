@@ -34,6 +34,7 @@ class Operator:
     typed: int
     any_type: bool
     host_inputs: frozenset[int]
+    takes_symbols: bool
     attributes: frozenset[str]
     supplied: frozenset[str]
     max_inputs: int | None
@@ -75,6 +76,7 @@ def operator(
     typed: int = 0,
     any_type: bool = False,
     host: Collection[str] = (),
+    takes_symbols: bool = False,
     attributes: Collection[str] = (),
     supports: Callable[[Node, Graph], bool] | None = None,
     needs_doubles: Callable[..., bool] | None = None,
@@ -89,6 +91,8 @@ def operator(
     types: those in which it computes, for input number `typed`. By default it only moves values,
         of any type that a texture holds. With `any_type` it never touches the values.
     host: the inputs that steer it, which arrive as numpy arrays.
+    takes_symbols: whether those of integers may hold symbolic sizes, as objects. If not, they
+        are pinned.
     attributes: those that it takes through `**keywords`.
     supports: a further test of a node, at load.
     needs_doubles: whether it computes in float64 for inputs of these other types.
@@ -106,6 +110,7 @@ def operator(
             typed,
             any_type,
             frozenset(map(positional.index, host)),
+            takes_symbols,
             frozenset(named - SUPPLIED).union(attributes),
             SUPPLIED & named,
             None if variadic else len(positional),

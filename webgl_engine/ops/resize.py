@@ -1,23 +1,30 @@
 """Resize, and its forerunner Upsample."""
 
+import functools
 from collections.abc import Sequence
 from itertools import accumulate
+from math import prod
 from typing import TypeAlias
 
 import numpy as np
 
+from webgl_engine.codegen.layouts import UNPACKED
 from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.channelwise import compute_channelwise, interpolate_as_reals
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast
 from webgl_engine.kernels.op_context import Input, OpContext
-from webgl_engine.kernels.resize_taps import Axis, Filter, tap_table
+from webgl_engine.kernels.resize_taps import Axis, Filter, joined_tables, tap_count
 from webgl_engine.ops.registry import operator
-from webgl_engine.tensors.desc import check_size, distinct_axes, ints
-from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, Array, DType, Shape
+from webgl_engine.tensors.desc import check_size, distinct_axes, has_negative, ints
+from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Shape
+from webgl_engine.tensors.sizes import derive, fits, same
 from webgl_engine.textures.tensor import View
 
 Floats: TypeAlias = Sequence[float] | Array
+
+# A float32 holds such products exactly, and a symbol keeps its factors through them.
+_MAX_EXACT_FACTOR, _MAX_EXACT_PRODUCT = 1 << 10, 1 << 24
 
 
 @operator("Upsample", "Resize", since=7, host=["scales"])
@@ -33,7 +40,7 @@ def upsample(
     return _resize(ctx, x, plan, Filter("linear" if mode == "bilinear" else mode), 0.0, epilogue)
 
 
-@operator("Resize", since=11, host=["roi", "scales", "sizes"])
+@operator("Resize", since=11, host=["roi", "scales", "sizes"], takes_symbols=True)
 def resize(
     ctx: OpContext,
     x: View,
@@ -83,23 +90,30 @@ def _by_scales(extents: Shape, scales: Floats) -> list[Axis]:
     factors = np.asarray(scales, FLOAT32).reshape(-1)
     if len(factors) != len(extents) or not np.all((factors > 0) & np.isfinite(factors)):
         raise InvalidArgumentError(f"scales must be {len(extents)} positive numbers: {factors}")
-    # The product is a float32, so that 10 * 0.7 makes 7.
     return [
-        Axis(size, size if factor == 1 else int(size * factor), float(factor))
-        for size, factor in zip(extents, factors, strict=True)
+        Axis(size, _scaled(size, factor), factor)
+        for size, factor in zip(extents, factors.tolist(), strict=True)
     ]
 
 
+def _scaled(size: int, factor: float) -> int:
+    """The product is a float32, so that 10 * 0.7 makes 7."""
+    above, below = factor.as_integer_ratio()
+    if factor == 1 or (above < _MAX_EXACT_FACTOR and fits(size * above, _MAX_EXACT_PRODUCT)):
+        return size * above // below
+    return derive(lambda extent: [int(extent * np.float32(factor))], size)[0]
+
+
 def _by_sizes(extents: Shape, sizes: list[int], policy: str) -> list[Axis]:
-    if len(sizes) != len(extents) or min(sizes) < 0:
+    if len(sizes) != len(extents) or has_negative(sizes):
         raise InvalidArgumentError(f"sizes must be {len(extents)} counts: {sizes}")
-    scales = [new / old if old else 1.0 for old, new in zip(extents, sizes, strict=True)]
     if policy in ("not_larger", "not_smaller"):
+        scales = [new / old if old else 1.0 for old, new in zip(extents, sizes, strict=True)]
         scale = min(scales) if policy == "not_larger" else max(scales)
         return [Axis(size, int(size * np.float32(scale) + 0.5), scale) for size in extents]
     if policy != "stretch":
         raise InvalidArgumentError(f"keep_aspect_ratio_policy cannot be {policy!r}")
-    return list(map(Axis, extents, sizes, scales))
+    return [Axis(old, new, None) for old, new in zip(extents, sizes, strict=True)]
 
 
 def _resize(
@@ -110,11 +124,11 @@ def _resize(
     shape = _resized_shape(x, plan)
     check_size(shape)
     if 0 in shape:
-        return epilogue.apply(ctx, ctx.constant(np.empty(shape, x.dtype)))
+        return epilogue.apply(ctx, ctx.empty(x.dtype, shape))
     if not x.size:
         raise InvalidArgumentError(f"cannot resize the empty {list(x.shape)} to {list(shape)}")
     kept = [Axis(size, size, 1.0) for size in x.shape]
-    axes = sorted(axis for axis in plan if plan[axis] != kept[axis])
+    axes = sorted(axis for axis in plan if not _leaves_alone(plan[axis]))
     # As in onnxruntime and PyTorch, scales too close to 1 to change the shape change nothing.
     if not axes or (shape == x.shape and not style.crops):
         return epilogue.apply(ctx, x)
@@ -129,13 +143,17 @@ def _resize(
         dtype, rest = source.dtype, dict(plan)
         # Wide filters take one axis at a time, the most shrinking first.
         if style.antialias or style.mode == "cubic":
-            for axis in sorted(plan, key=lambda axis: plan[axis].scale)[:-1]:
+            for axis in sorted(plan, key=lambda axis: plan[axis].ratio)[:-1]:
                 source = _resample(ctx, source, {axis: rest.pop(axis)}, style, fill, _real(dtype))
         return _resample(ctx, source, rest, style, fill, dtype, last)
 
     if x.dtype == FLOAT32:
         return blend(x, epilogue)
     return epilogue.apply(ctx, interpolate_as_reals(ctx, x, blend))
+
+
+def _leaves_alone(axis: Axis) -> bool:
+    return axis[2:] in ((1, 0, 1), (None, 0, 1)) and same(axis.size, axis.resized)
 
 
 def _resized_shape(x: View, plan: dict[int, Axis]) -> Shape:
@@ -157,12 +175,19 @@ def _resample(
 ) -> View:
     """One dispatch, for all the axes of the plan."""
     shape = _resized_shape(x, plan)
-    tables = [tap_table(change, style, _real(dtype)) for change in plan.values()]
-    tap_count = tables[0].shape[1]
-    taps = [table.reshape(-1, 4) for table in tables]
-    inputs: dict[str, Input] = {
-        "taps": (ctx.constant(np.concatenate(taps)), Access(groups=(1, 1), quads=True))
-    }
+    sizes = [size for change in plan.values() for size in change[:2]]
+    changes = [change._replace(size=0, resized=0) for change in plan.values()]
+    count = tap_count(changes[0], style)
+    if style.antialias:
+        rest = changes[0][2:]
+        (count,) = derive(lambda old, new: [tap_count(Axis(old, new, *rest), style)], *sizes[:2])
+    lengths = [change.resized * count for change in plan.values()]
+    # Limits come first: making the table takes as long as it is large.
+    ctx.handler.new_data(dtype, shape, UNPACKED)
+    ctx.handler.new_data(INT32, (sum(lengths), 4), UNPACKED)
+    table = functools.partial(joined_tables, changes, style, _real(dtype))
+    taps = ctx.table(table, *sizes, dtype=INT32, shape=(sum(lengths), 4))
+    inputs: dict[str, Input] = {"taps": (taps, Access(groups=(1, 1), quads=True))}
     if style.crops:
         inputs["outside"] = cast(ctx, ctx.constant(fill, FLOAT32), x.dtype)
 
@@ -183,13 +208,13 @@ def _resample(
         constants={
             "axes": tuple(map(others.index, plan)),
             "blends": style.mode != "nearest",
-            "fixed_tap_count": None if style.antialias else tap_count,
+            "fixed_tap_count": None if style.antialias else count,
         },
         uniforms={
             "extents": tuple(shape[axis] for axis in others),
-            "first_taps": tuple(accumulate(map(len, taps[:-1]), initial=0)),
-            "varying_tap_count": tap_count,
+            "first_taps": tuple(accumulate(lengths[:-1], initial=0)),
+            "varying_tap_count": count,
         },
         epilogue=epilogue,
-        iterations=(tap_count + 1) ** len(plan),
+        iterations=prod([count + 1] * len(plan)),
     )

@@ -7,6 +7,7 @@ from typing import Any
 from webgl_engine.codegen.program import BY_AXES, Access
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.channelwise import compute_channelwise, interpolate_as_reals
+from webgl_engine.kernels.checks import check_range
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.formulas import ANY, REALS
 from webgl_engine.kernels.op_context import Input, OpContext
@@ -207,4 +208,4 @@ def _require_shape(name: str, tensor: View, shape: Shape) -> None:
 
 
 def _check_batches(ctx: OpContext, indices: View, count: int) -> None:
-    ctx.check_range(indices, 0, count - 1, what="batch index")
+    check_range(ctx, indices, 0, count - 1, what="batch index")

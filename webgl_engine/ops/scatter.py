@@ -2,8 +2,7 @@
 
 A shader writes only its own texel, so the indices are inverted: sorted, and then searched by each
 row of the output. Of several updates to one place the last wins, and reductions add up in a fixed
-order. An index out of range is an error wherever the host can see it; one that the GPU has
-computed writes nothing.
+order. An index out of range writes nothing, and the run is refused.
 """
 
 from collections.abc import Sequence
@@ -14,12 +13,14 @@ import numpy as np
 
 from webgl_engine.codegen.program import BY_AXES, Access, Glsl
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels.checks import check_range
 from webgl_engine.kernels.elementwise import apply, cast
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.sorting import ONE_PER_TEXEL, argsort
-from webgl_engine.ops.indexing import check_elementwise_indices, check_range, gather, index_tuples
+from webgl_engine.limits import MAX_ELEMENTS
+from webgl_engine.ops.indexing import check_elementwise_indices, index_tuples, take
 from webgl_engine.ops.registry import operator
-from webgl_engine.tensors.desc import Ints, check_size, ints, normalize_axis
+from webgl_engine.tensors.desc import Ints, check_size, has_negative, ints, normalize_axis
 from webgl_engine.tensors.dtypes import (
     BOOL,
     FLOAT32,
@@ -33,12 +34,14 @@ from webgl_engine.tensors.dtypes import (
     Shape,
     kind_of,
 )
+from webgl_engine.tensors.sizes import fits, is_symbolic
 from webgl_engine.textures.tensor import View
 
 _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 _BOOL_COMBINERS = _COMBINERS | {"add": "maximum", "mul": "minimum"}
 # How many partial results one pass of the scan combines.
 _RADIX = 16
+_MAX_SEARCHED, _MAX_SEARCH_STEPS = 1024, 1 << 24
 
 
 class _Routes(NamedTuple):
@@ -51,14 +54,14 @@ class _Routes(NamedTuple):
 
 def _invert(ctx: OpContext, targets: View, rows: int) -> _Routes:
     order = argsort(ctx, targets)
-    sorted_targets = gather(ctx, targets, order)
+    sorted_targets = take(ctx, targets, order)
     last = ctx.compute(
         "scatter/last_update",
         {"targets": sorted_targets},
         INT32,
         (rows,),
         layout=ONE_PER_TEXEL,
-        iterations=targets.size.bit_length(),
+        iterations=MAX_ELEMENTS.bit_length(),
     )
     return _Routes(order, sorted_targets, last)
 
@@ -97,7 +100,7 @@ def _mean(ctx: OpContext, data: View, updates: View, targets: View, routes: _Rou
     ones = [ctx.broadcast(ctx.constant(1, INT32), (x.shape[0], 1)) for x in (data, updates)]
     counts = cast(ctx, _reduce(ctx, ones[0], ones[1], routes, "add"), wide)
     data, updates = cast(ctx, data, wide), cast(ctx, updates, wide)
-    update_counts = gather(ctx, counts, targets)
+    update_counts = take(ctx, counts, targets)
 
     def total(op_type: str, **attributes: int) -> View:
         own = apply(ctx, op_type, data, counts, **attributes)
@@ -127,6 +130,12 @@ def _scatter_rows(
         return _write(ctx, data, updates, last=ctx.constant(last)).reshape(shape)
 
     targets = targets.reshape((targets.size,))
+    if reduction == "none" and _are_few(targets.size, data.shape[0]):
+        options = {"layout": ONE_PER_TEXEL, "iterations": targets.size}
+        found = ctx.compute(
+            "scatter/search", {"targets": targets}, INT32, data.shape[:1], **options
+        )
+        return ctx.reshape(_write(ctx, data, updates, last=found), shape)
     routes = _invert(ctx, targets, data.shape[0])
     if reduction == "none":
         result = _write(ctx, data, updates, last=routes.last, order=routes.order)
@@ -136,6 +145,11 @@ def _scatter_rows(
         combiners = _BOOL_COMBINERS if data.dtype == BOOL else _COMBINERS
         result = _reduce(ctx, data, updates, routes, combiners[reduction])
     return ctx.reshape(result, shape)
+
+
+def _are_few(updates: int, rows: int) -> bool:
+    """Whether each row had better look through all the updates than have them sorted."""
+    return fits(rows * updates, _MAX_SEARCH_STEPS) and fits(updates, _MAX_SEARCHED)
 
 
 def _check_updates(data: View, updates: View, shape: Shape, reduction: str = "none") -> None:
@@ -161,7 +175,7 @@ def scatter_elements(
     axis = normalize_axis(axis, data.rank)
     check_elementwise_indices(ctx, data, indices, axis)
     _check_updates(data, updates, indices.shape, reduction)
-    if reduction == "none" and ctx.is_fixed(indices):
+    if reduction == "none" and _is_known(ctx, indices, data):
         at: list[Array] = list(np.indices(indices.shape, sparse=True))
         at[axis] = ctx.host_value(indices)
         return _scatter_rows(ctx, data, _positions(at, data.shape), updates, reduction)
@@ -189,7 +203,7 @@ def scatter_nd(
     extents = data.shape[:depth]
     _check_updates(data, updates, (*tuples, *data.shape[depth:]), reduction)
     inputs = {"indices": index_tuples(ctx, indices, extents)}
-    if reduction == "none" and depth and ctx.is_fixed(indices):
+    if reduction == "none" and depth and _is_known(ctx, indices, data):
         at = list(np.moveaxis(ctx.host_value(indices), -1, 0))
         return _scatter_rows(ctx, data, _positions(at, extents), updates, reduction)
     targets = ctx.compute(
@@ -201,6 +215,11 @@ def scatter_nd(
         uniforms={"extents": extents},
     )
     return _scatter_rows(ctx, data, targets, updates, reduction)
+
+
+def _is_known(ctx: OpContext, indices: View, data: View) -> bool:
+    """Whether the host can invert the indices once for all runs."""
+    return ctx.is_known(indices) and not is_symbolic(*data.shape)
 
 
 def _positions(coordinates: Sequence[Array], shape: Shape) -> Array:
@@ -220,14 +239,13 @@ def max_unpool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> View:
-    """A negative index is refused on the host; a computed one counts from the end."""
     if output_shape is None:
         rank = len(kernel_shape)
         margins = np.reshape(pads or [0] * 2 * rank, (2, rank)).sum(0).tolist()
         axes = zip(x.shape[2:], strides or [1] * rank, kernel_shape, margins, strict=True)
         output_shape = (*x.shape[:2], *((n - 1) * step + k - margin for n, step, k, margin in axes))
     shape = tuple(ints(output_shape))
-    if len(shape) != x.rank or min(shape) < 0 or indices.shape != x.shape:
+    if len(shape) != x.rank or has_negative(shape) or indices.shape != x.shape:
         raise InvalidArgumentError(
             f"cannot unpool {list(x.shape)} to {list(shape)} by indices of {list(indices.shape)}"
         )

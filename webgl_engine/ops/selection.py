@@ -14,7 +14,7 @@ from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels.elementwise import apply, cast
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.sorting import ONE_PER_TEXEL, argsort, differs_from_previous
-from webgl_engine.ops.indexing import gather, gather_elements
+from webgl_engine.ops.indexing import gather, take, take_along_axis
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import normalize_axis
 from webgl_engine.tensors.dtypes import (
@@ -35,22 +35,22 @@ from webgl_engine.textures.tensor import View
 _BOXES_PER_ROUND = 256
 
 
-@operator("TopK", types=NUMBERS, host=["k"])
+@operator("TopK", types=NUMBERS, host=["k"], takes_symbols=True)
 def top_k(
     ctx: OpContext, x: View, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[View, View]:
     """The results are always sorted, and NaN counts as the largest value."""
-    axis, count = normalize_axis(axis, x.rank), np.asarray(k).item()
+    axis, count = normalize_axis(axis, x.rank), k if isinstance(k, int) else k.item()
     if not 0 <= count <= x.shape[axis]:
         raise InvalidArgumentError(f"cannot take {count} of the {x.shape[axis]} on axis {axis}")
     order = argsort(ctx, ctx.move_last(x, axis), count, descending=bool(largest))
     order = order.transpose([*range(axis), x.rank - 1, *range(axis, x.rank - 1)])
-    return gather_elements(ctx, x, order, axis=axis), cast(ctx, order, INT64)
+    return take_along_axis(ctx, x, order, axis), cast(ctx, order, INT64)
 
 
 @operator("NonZero", types=TEXTURE_TYPES)
 def non_zero(ctx: OpContext, x: View) -> View:
-    if ctx.is_fixed(x):
+    if ctx.is_known(x):
         return ctx.constant(np.argwhere(ctx.host_value(x)).T, INT64)
     ctx.stop_recording()
     return ctx.upload(np.argwhere(ctx.download(cast(ctx, x, BOOL))).T.astype(INT64))
@@ -91,7 +91,7 @@ def unique(
         firsts, counts = firsts[by_arrival], counts[by_arrival]
         inverse = np.argsort(by_arrival)[inverse]
     indices = [ctx.upload(array.astype(INT64)) for array in (firsts, inverse, counts)]
-    return gather(ctx, x, indices[0], axis=axis), *indices
+    return take(ctx, x, indices[0], axis), *indices
 
 
 @dataclass

@@ -7,8 +7,14 @@ from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.graph.evaluate.operators import slice_bounds
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import Value, operator
-from webgl_engine.tensors.desc import Ints, broadcast_shapes, distinct_axes, ints, normalize_axis
-from webgl_engine.tensors.dtypes import INT64
+from webgl_engine.tensors.desc import (
+    Ints,
+    broadcast_shapes,
+    distinct_axes,
+    has_negative,
+    ints,
+    normalize_axis,
+)
 from webgl_engine.tensors.sizes import ceil_div
 from webgl_engine.textures.tensor import View
 
@@ -20,22 +26,22 @@ def identity(ctx: OpContext, x: Value) -> Value:
 
 @operator("Shape", any_type=True)
 def shape_of(ctx: OpContext, x: View, *, start: int = 0, end: int | None = None) -> View:
-    return ctx.constant(x.shape[start:end], INT64)
+    return ctx.sizes(x.shape[start:end])
 
 
 @operator("Size", any_type=True)
 def size_of(ctx: OpContext, x: View) -> View:
-    return ctx.constant(x.size, INT64)
+    return ctx.sizes(x.size)
 
 
-@operator("Reshape", since=5, host=["shape"])
+@operator("Reshape", since=5, host=["shape"], takes_symbols=True)
 def reshape(ctx: OpContext, x: View, shape: Ints, *, allowzero: int = 0) -> View:
     sizes = ints(shape)
     if not allowzero and 0 not in sizes[x.rank :]:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     if sizes.count(-1) == 1 and (known := -prod(sizes)) > 0:
         sizes[sizes.index(-1)] = x.size // known
-    if prod(sizes) != x.size or min(sizes, default=0) < 0:
+    if prod(sizes) != x.size or has_negative(sizes):
         raise InvalidArgumentError(f"cannot reshape {list(x.shape)} to {ints(shape)}")
     return ctx.reshape(x, sizes)
 
@@ -48,9 +54,9 @@ def flatten(ctx: OpContext, x: View, *, axis: int = 1) -> View:
 
 @operator("Squeeze", host=["axes"])
 def squeeze(ctx: OpContext, x: View, axes: Ints | None = None) -> View:
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = ones if axes is None or not len(ints(axes)) else distinct_axes(axes, x.rank)
-    if not set(dropped) <= set(ones):
+    dropped = [] if axes is None else distinct_axes(axes, x.rank)
+    dropped = dropped or [axis for axis, size in enumerate(x.shape) if size == 1]
+    if any(x.shape[axis] != 1 for axis in dropped):
         raise InvalidArgumentError(f"axes {dropped} of {list(x.shape)} are not all of size 1")
     return ctx.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
@@ -68,12 +74,12 @@ def transpose(ctx: OpContext, x: View, *, perm: Sequence[int] | None = None) -> 
     return x.transpose(perm)
 
 
-@operator("Expand", host=["shape"])
+@operator("Expand", host=["shape"], takes_symbols=True)
 def expand(ctx: OpContext, x: View, shape: Ints) -> View:
     return ctx.broadcast(x, broadcast_shapes(x.shape, tuple(ints(shape))))
 
 
-@operator("Slice", host=["starts", "ends", "axes", "steps"])
+@operator("Slice", host=["starts", "ends", "axes", "steps"], takes_symbols=True)
 def slice_(
     ctx: OpContext,
     x: View,
@@ -92,7 +98,7 @@ def slice_(
     return x.view(desc)
 
 
-@operator("Split", host=["split"])
+@operator("Split", host=["split"], takes_symbols=True)
 def split_(
     ctx: OpContext,
     x: View,
@@ -109,7 +115,7 @@ def split_(
         each = ceil_div(extent, output_count)
         split = [max(min(each, extent - index * each), 0) for index in range(output_count)]
     sizes = ints(split)
-    if sum(sizes) != extent or min(sizes) < 0 or len(sizes) != output_count:
+    if sum(sizes) != extent or has_negative(sizes) or len(sizes) != output_count:
         raise InvalidArgumentError(f"cannot split {extent} into {output_count} parts of {sizes}")
     parts, start = [], 0
     for size in sizes:

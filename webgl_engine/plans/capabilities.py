@@ -1,6 +1,5 @@
 """The description of a device that a plan is made for."""
 
-import functools
 from dataclasses import dataclass
 from math import prod
 from typing import Literal
@@ -9,7 +8,7 @@ from webgl_engine.codegen.formats import FLAT, TextureSpec
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.tensors.desc import check_size
 from webgl_engine.tensors.dtypes import DType, Shape
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import cached_for_numbers, ceil_div
 
 Stage = Literal["compute", "fragment"]
 
@@ -41,7 +40,7 @@ class Capabilities:
         return _texture_spec(dtype, shape, layout, self.max_texture_size, most_flat)
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_for_numbers
 def _texture_spec(
     dtype: DType, shape: Shape, layout: Layout, max_side: int, max_buffer_texels: int
 ) -> TextureSpec:

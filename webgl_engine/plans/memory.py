@@ -4,25 +4,28 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from webgl_engine.codegen.formats import TextureSpec
+from webgl_engine.tensors.sizes import estimate, maximum
 
-Value = TypeVar("Value", bound=Hashable)
+Item = TypeVar("Item", bound=Hashable)
 
 
 def plan_memory(
-    steps: Sequence[tuple[Sequence[Value], Sequence[Value]]], needs: Mapping[Value, TextureSpec]
-) -> tuple[list[TextureSpec], dict[Value, int]]:
+    steps: Sequence[tuple[Sequence[Item], Sequence[Item]]], needs: Mapping[Item, TextureSpec]
+) -> tuple[list[TextureSpec], dict[Item, int]]:
     """Place the values in `needs`, given each step's (reads, writes).
 
     Returns the textures to provide and each value's index among them. A texture is free again
     once its value's last reader has run.
     """
+    exact = needs
+    needs = {value: need._replace(texels=estimate(need.texels)) for value, need in needs.items()}
     last_read = {value: index for index, (reads, _) in enumerate(steps) for value in reads}
-    ending: list[list[Value]] = [[] for _ in steps]
+    ending: list[list[Item]] = [[] for _ in steps]
     for value in needs:
         if value in last_read:
             ending[last_read[value]].append(value)
     textures: list[TextureSpec] = []
-    places: dict[Value, int] = {}
+    places: dict[Item, int] = {}
     free: dict[TextureSpec, list[int]] = {}
     for (_, writes), ended in zip(steps, ending, strict=True):
         for write in writes:
@@ -39,7 +42,12 @@ def plan_memory(
             places[write] = place
         for value in ended:
             free.setdefault(textures[places[value]], []).append(places[value])
-    return textures, places
+    # In another run, another of a texture's values may be the largest.
+    sizes: list[list[int]] = [[] for _ in textures]
+    for value, place in places.items():
+        sizes[place].append(exact[value].texels)
+    pairs = zip(textures, sizes, strict=True)
+    return [spec._replace(texels=maximum(*texels)) for spec, texels in pairs], places
 
 
 def _closest(free: Collection[TextureSpec], need: TextureSpec) -> TextureSpec | None:

@@ -9,6 +9,8 @@ from webgl_engine.plans.barriers import Barrier, Hazards
 from webgl_engine.plans.memory import plan_memory
 from webgl_engine.plans.slots import Slot
 from webgl_engine.plans.steps import Launch, Step
+from webgl_engine.tensors.dtypes import Array
+from webgl_engine.tensors.resizing import Variable
 
 # Drivers hold commands back until they are flushed. Early flushes start the GPU on the first
 # dispatches while Python still issues the later ones.
@@ -19,8 +21,8 @@ class Command(NamedTuple):
     """A launch on numbered textures, with the barrier before it and whether a flush follows."""
 
     shader: Shader
-    words: tuple[int, ...]
-    extent: tuple[int, ...]
+    words: tuple[int | Variable, ...]
+    extent: tuple[int | Variable, ...]
     reads: tuple[int, ...]
     writes: tuple[int, ...]
     barrier: Barrier
@@ -28,22 +30,33 @@ class Command(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """What a profile says of a step. `byte_count` counts each of its textures once."""
+    """What a profile says of a step."""
 
     label: str
     shader: str
     commands: int
     flops: int
-    byte_count: int
+    textures: tuple[TextureSpec, ...]
 
 
 class Plan(NamedTuple):
-    """Plain data. Its textures are numbered: the inputs, the outputs, and then `scratch`."""
+    """Plain data. Its textures are numbered: the inputs, the outputs, and then `scratch`.
+
+    In a plan for many shapes, any word, extent or count of texels may be a `Variable`.
+    """
 
     commands: tuple[Command, ...]
     last_barrier: Barrier
     scratch: tuple[TextureSpec, ...] = ()
     costs: tuple[Cost, ...] = ()
+
+
+class Filling(NamedTuple):
+    """A plan's variables in one run: all their `values`, and as `words` those of its commands."""
+
+    values: Sequence[int]
+    words: Array
+    scratch: Sequence[TextureSpec]
 
 
 def make_plan(steps: Sequence[Step], outputs: Sequence[Slot]) -> tuple[Plan, list[Slot]]:
@@ -82,6 +95,5 @@ def single_launch(shader: Shader, launch: Launch) -> Plan:
 
 
 def _cost(step: Step) -> Cost:
-    specs = [slot.spec for slot in {*step.reads, *step.writes}]
-    byte_count = sum(spec.texels * spec.format.texel_bytes for spec in specs)
-    return Cost(step.label, step.name, len(step.launches), step.flops, byte_count)
+    specs = tuple(slot.spec for slot in dict.fromkeys([*step.reads, *step.writes]))
+    return Cost(step.label, step.name, len(step.launches), step.flops, specs)

@@ -7,6 +7,7 @@ from webgl_engine.codegen.formats import TextureSpec
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import DType, Shape
+from webgl_engine.tensors.sizes import same, same_sizes
 
 
 @dataclass(eq=False, slots=True)
@@ -26,7 +27,7 @@ class Slot:
     def starts_with(self, view: TensorDesc) -> bool:
         """Whether the first bytes of the texture are a view's values, ready to be downloaded."""
         located = None if self.layout.half else self.layout.locate(view, self.shape)
-        return located is not None and located.offset == 0 and located.is_contiguous
+        return located is not None and same(located.offset, 0) and located.is_contiguous
 
     def also_holds(self, shape: Shape, layout: Layout) -> bool:
         """Whether the texture, read from its start, is also a tensor of `shape` in `layout`."""
@@ -35,4 +36,5 @@ class Slot:
             return False
         if held.is_row_major(self.shape) and layout.is_row_major(shape):
             return True
-        return held.packing == layout.packing and held.factors(self.shape) == layout.factors(shape)
+        factors = held.factors(self.shape), layout.factors(shape)
+        return held.packing == layout.packing and same_sizes(*factors)

@@ -1,10 +1,11 @@
 """From a program and the places of its inputs to launches that the driver can take."""
 
 import ctypes
+import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,7 +23,8 @@ from webgl_engine.errors import InvalidArgumentError, LimitError, UnsupportedErr
 from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.plans.slots import Slot
 from webgl_engine.tensors.desc import TensorDesc
-from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.tensors.sizes import ceil_div, estimate, minimum, parts_for
+from webgl_engine.tensors.symbols import Size
 
 # Desktop systems reset a GPU that one launch holds for two seconds. An integrated GPU gets
 # through this much arithmetic in a fraction of that.
@@ -102,7 +104,8 @@ def build_step(
         words += addressing
         words += bits
     words += [0] * (-len(words) % 4)
-    if not -(2**31) <= min(words) <= max(words) < 2**31:
+    present = list(map(estimate, words))
+    if not -(2**31) <= min(present) <= max(present) < 2**31:
         raise LimitError(f"an index or a size in {program.shader} exceeds 32 bits")
 
     rank = max(len(output.shape), 1) if entry == "coordinates" else 0
@@ -133,7 +136,7 @@ def build_step(
         ]
     else:
         launches = [
-            Launch(tuple(words), (0, first, min(width, texels), count))
+            Launch(tuple(words), (0, first, minimum(width, texels), count))
             for first, count in _split(
                 ceil_div(texels, width), pieces, capabilities.max_texture_size
             )
@@ -145,7 +148,7 @@ def _launch_count(capabilities: Capabilities, flops: int) -> int:
     most = _MAX_LAUNCH_FLOPS
     if capabilities.stage == "compute" and not capabilities.is_software:
         most = max(most, _LAUNCH_FLOPS_PER_PROCESSOR * capabilities.processors)
-    return flops // most + 1
+    return parts_for(flops + 1, most)
 
 
 def _check(
@@ -175,14 +178,14 @@ def _flatten(uniforms: dict[str, Uniform]) -> tuple[tuple[UniformFields, ...], l
     types: list[UniformFields] = []
     words: list[int] = []
     for name, value in uniforms.items():
-        if type(value) is int:
+        if type(value) in (int, Size):
             types.append((name, False, None))
-            words.append(value)
+            words.append(cast(int, value))
             continue
         values = value if isinstance(value, tuple) else (value,)
-        is_float = not all(type(item) is int or _is_whole(item) for item in values)
+        is_float = not all(type(item) in (int, Size) or _is_whole(item) for item in values)
         types.append((name, is_float, len(value) if isinstance(value, tuple) else None))
-        words += map(_float_bits, values) if is_float else map(int, values)
+        words += map(_float_bits if is_float else _whole, values)
     return tuple(types), words
 
 
@@ -190,11 +193,19 @@ def _is_whole(value: float) -> bool:
     return not isinstance(value, float) and np.asarray(value).dtype.kind in "iub"
 
 
+def _whole(value: Any) -> Any:
+    return value if type(value) is Size else int(value)
+
+
 def _float_bits(value: float) -> int:
-    return int.from_bytes(ctypes.c_float(value), sys.byteorder, signed=True)
+    return int.from_bytes(ctypes.c_float(float(value)), sys.byteorder, signed=True)
 
 
-def _split(total: int, pieces: int, most: int) -> Iterator[tuple[int, int]]:
+def _split(total: int, pieces: int, most: int) -> list[tuple[int, int]]:
     """(first, count) for at least `pieces` parts of at most `most`."""
-    size = min(ceil_div(total, pieces), most)
-    return ((first, min(size, total - first)) for first in range(0, total, size))
+    count = max(pieces, parts_for(total, most))
+    if count == 1:
+        return [(0, total)]
+    size = ceil_div(total, count)
+    firsts = itertools.takewhile(lambda first: first < total, (size * i for i in range(count)))
+    return [(first, minimum(size, total - first)) for first in firsts]

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from cachetools import LRUCache
 
@@ -17,9 +17,13 @@ from webgl_engine.runtime.runner import GraphRunner
 from webgl_engine.runtime.spec import SessionSpec
 from webgl_engine.runtime.values import map_tensors, unwrap
 from webgl_engine.textures.handler import InferenceHandler
+from webgl_engine.textures.verdicts import Verdict
 
 # Each has a graph of its own, with its own copy of the weights.
 _MAX_OVERRIDE_SETS = 4
+
+# The downloads of a run that is under way, and its verdicts.
+Started: TypeAlias = tuple[list[Any], list[Verdict]]
 
 
 class Engine:
@@ -60,8 +64,10 @@ class Engine:
             raise ClosedError("the session has been closed")
         return self.handler.active()
 
-    def compute(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Value]:
-        """The named outputs, or all, still on the GPU."""
+    def compute(
+        self, names: Sequence[str] | None, feeds: Mapping[str, Any], *, keep: bool = False
+    ) -> tuple[list[Value], list[Verdict]]:
+        """The named outputs, or all, still on the GPU, and the verdicts on which they depend."""
         if isinstance(names, str):
             raise InvalidArgumentError(f"output names come in a list, as in [{names!r}]")
         try:
@@ -72,21 +78,28 @@ class Engine:
             ) from None
         engine = self._engine_for(feeds)
         values = engine._inputs.prepare(feeds)
-        self.handler.begin_run()
+        self.handler.begin_run(keeps_results=keep)
+        verdicts = engine._ctx.verdicts = []
+        for value in values.values():
+            map_tensors(engine._ctx.inherit_verdicts, value)
         outputs = engine.runner.run(values)
         # The weights are in textures now.
         engine.model.release_weights()
-        return [outputs[number] for number in numbers] if numbers else outputs
+        return [outputs[number] for number in numbers] if numbers else outputs, verdicts
 
-    def start(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+    def start(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> Started:
         """Start a run and its downloads, for `finish`. The feeds are not needed afterwards."""
         try:
-            return [map_tensors(self.handler.start_read, x) for x in self.compute(names, feeds)]
+            outputs, verdicts = self.compute(names, feeds)
+            return [map_tensors(self.handler.start_read, x) for x in outputs], verdicts
         except MemoryError as error:
             raise LimitError(f"the run needs more memory than the host has: {error}") from error
 
-    def finish(self, started: list[Any]) -> list[Any]:
-        return [map_tensors(_wait, item) for item in started]
+    def finish(self, started: Started) -> list[Any]:
+        downloads, verdicts = started
+        for verdict in verdicts:
+            verdict.enforce()
+        return [map_tensors(_wait, item) for item in downloads]
 
     def tune(self, feeds: Mapping[str, Any]) -> None:
         engine = self._engine_for(feeds)

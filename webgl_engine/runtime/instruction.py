@@ -9,15 +9,15 @@ from webgl_engine.errors import EngineError, InvalidArgumentError, LimitError, U
 from webgl_engine.gl.objects import interrupts
 from webgl_engine.graph.evaluate.host import HostFunction, host_function
 from webgl_engine.graph.evaluate.reference import reference_function
+from webgl_engine.graph.evaluate.symbolic import MAX_HOST_ELEMENTS, Words, evaluate_symbols
 from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import Operator, Value
 from webgl_engine.runtime.values import from_host, map_tensors, unwrap
-from webgl_engine.textures.tensor import Origin, View
+from webgl_engine.tensors.words import has_words
+from webgl_engine.textures.tensor import Origin, Storage, View
 
-# Shape arithmetic is small. Anything larger is the GPU's work, even if shapes alone decide it.
-_MAX_HOST_ELEMENTS = 1024
 # What operators and the reference evaluator raise for inputs that make no sense to them.
 _REFUSALS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError)
 
@@ -71,6 +71,7 @@ class Instruction:
 
     def run(self, values: dict[str, Value]) -> None:
         interrupts.deliver()
+        self._ctx.handler.label = self._label
         arguments = self._arguments.copy()
         for index, name in self._variables:
             arguments[index] = values[name]
@@ -102,19 +103,24 @@ class Instruction:
     def _reference_function(self) -> Callable[..., list[Any]]:
         return reference_function(self.node)
 
-    def _on_host(self, arguments: list[Any]) -> list[Value] | None:
-        """Shape arithmetic: a small node whose inputs follow from shapes and constants alone."""
-        largest = 0
-        for x in arguments:
-            if x is not None:
-                if not isinstance(x, View) or x.storage.origin is Origin.RUN:
-                    return None
-                largest = max(largest, x.size, prod(x.storage.shape))
-        if largest > _MAX_HOST_ELEMENTS or self._host_function is None:
+    def _on_host(self, arguments: list[Any], *, pin: bool = False) -> list[Value] | None:
+        """Shape arithmetic: a small node whose inputs follow from shapes and constants alone.
+
+        Unless told to `pin` them, it leaves tensors of symbolic shapes to the GPU.
+        """
+        given = [x for x in arguments if x is not None]
+        for x in given:
+            if not isinstance(x, View) or x.storage.origin is Origin.RUN:
+                return None
+        if self._host_function is None or (not pin and any(x.desc.is_symbolic for x in given)):
             return None
-        arrays = [x and x.on_host() for x in arguments]
+        if any(max(x.size, prod(x.storage.shape)) > MAX_HOST_ELEMENTS for x in given):
+            return None
         try:
-            results = self._host_function(*arrays, max_elements=_MAX_HOST_ELEMENTS)
+            if not pin and any(x.storage.words is not None for x in given):
+                return self._on_symbols(self._host_function, arguments)
+            arrays = [x and x.on_host() for x in arguments]
+            results = self._host_function(*arrays, max_elements=MAX_HOST_ELEMENTS)
         except EngineError:
             # The reference evaluator lacks some opsets. The operator names a real fault itself.
             if self._operator is None:
@@ -122,18 +128,27 @@ class Instruction:
             return None
         return [self._ctx.constant(result) for result in results] if results else None
 
+    def _on_symbols(self, function: HostFunction, arguments: list[Any]) -> list[Value] | None:
+        if not all(x is None or has_words(x.dtype) for x in arguments):
+            return self._on_host(arguments, pin=True)
+        operands = [x and Words(x.dtype, x.words()) for x in arguments]
+        results = evaluate_symbols(self.node, function, operands) or ()
+        storages = [Storage.of_words(dtype, x.shape, [*x.flat]) for dtype, x in results]
+        return [storage.view() for storage in storages] or None
+
     def _on_device(self, arguments: list[Any]) -> list[Value]:
         node, count = self.node, len(self.node.inputs)
         inputs, epilogue = arguments[:count], NO_EPILOGUE
         if node.epilogue is not None:
             epilogue = Epilogue(node.epilogue, tuple(arguments[count:][: node.epilogue.arity - 1]))
         captured = arguments[count + len(node.epilogue_inputs) :]
-        self._ctx.handler.label = self._label
         try:
             return self._call_operator(inputs, epilogue, captured)
         except UnsupportedError as error:
             if self._bodies:
                 raise
+            if results := self._on_host(arguments, pin=True):
+                return results
             self._on_fallback(node, error)
         host_values = [
             map_tensors(lambda tensor: unwrap(self._ctx.download(tensor)), value)
@@ -156,9 +171,10 @@ class Instruction:
         if not operator.takes(dtypes, [], ctx.capabilities.doubles):
             raise UnsupportedError(f"no shader takes inputs of types {list(map(str, dtypes))}")
         inputs = inputs[: operator.max_inputs]
+        read = ctx.host_sizes if operator.takes_symbols else ctx.host_value
         for index in operator.host_inputs:
             if index < len(inputs) and inputs[index] is not None:
-                inputs[index] = ctx.host_value(inputs[index])
+                inputs[index] = read(inputs[index])
         if epilogue is not NO_EPILOGUE:
             keywords = keywords | {"epilogue": epilogue}
         if self._bodies:

@@ -35,7 +35,7 @@ class ShaderSupport:
     def is_elementwise(self, node: Node, graph: Graph) -> bool:
         # Where a type is unknown, the node may yet have to fall back by itself.
         typed = all(name in graph.dtypes for name in node.inputs if name)
-        return typed and is_elementwise(node) and self.has_shader(node, graph)
+        return typed and is_elementwise(node, graph) and self.has_shader(node, graph)
 
     def takes_epilogue(self, node: Node, graph: Graph) -> bool:
         found = self.operator(node, graph)

@@ -1,141 +1,172 @@
 """A stretch of a graph as the handler ran it, to be replayed on other values of the same kinds."""
 
-from collections.abc import Hashable
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from webgl_engine.gl.objects import interrupts
 from webgl_engine.gl.objects.commands import CommandList
-from webgl_engine.graph.attributes import array_key
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import Value
-from webgl_engine.plans.plan import make_plan
+from webgl_engine.plans.plan import Filling, make_plan
+from webgl_engine.plans.slots import Slot
+from webgl_engine.runtime.signatures import Numbers
 from webgl_engine.runtime.values import map_tensors
+from webgl_engine.tensors.checks import RangeCheck
+from webgl_engine.tensors.desc import TensorDesc
+from webgl_engine.tensors.resizing import Resizer, Variables
+from webgl_engine.tensors.symbols import Guard, Trace
 from webgl_engine.textures.handler import InferenceHandler
-from webgl_engine.textures.tape import Tape, needs_results
-from webgl_engine.textures.tensor import Mirror, Origin, Storage, TextureData, View
+from webgl_engine.textures.tape import Tape
+from webgl_engine.textures.tensor import Origin, Storage, Table, TextureData, View
 
 
-def signature(values: dict[str, Value]) -> tuple[Hashable, list[Storage]]:
-    """All that a recording may assume of the values, and the storages that differ between runs."""
-    numbers: dict[Storage, int] = {}
-    key = tuple([(name, _describe(value, numbers)) for name, value in values.items()])
-    return key, list(numbers)
+class _Reference(NamedTuple):
+    """A view of one of a run's storages, by number, or of a storage that all runs share."""
+
+    storage: int | Storage
+    desc: TensorDesc
 
 
-def _describe(value: Value, numbers: dict[Storage, int]) -> Hashable:
-    if not isinstance(value, View):
-        return value if value is None else tuple([_describe(item, numbers) for item in value])
-    storage = value.storage
-    if storage.origin is Origin.MODEL:
-        return storage.id, value.desc
-    if storage.origin is Origin.SHAPES:
-        return array_key(storage.array()), value.desc
-    held: Hashable = storage.home and (storage.home.layout, storage.home.spec)
-    if storage.mirror:
-        held = held, storage.mirror.steps, _describe(storage.mirror.feed.view(), numbers)
-    return numbers.setdefault(storage, len(numbers)), value.desc, storage.shape, held
+class Sized(NamedTuple):
+    """All about a recording that depends on the sizes of a run."""
 
-
-def stand_ins(
-    values: dict[str, Value], storages: list[Storage], tape: Tape
-) -> tuple[dict[str, Value], list[Storage]]:
-    """The values on storages without data, so that nothing recorded depends on this run's."""
-    copies = {
-        old: Storage(old.dtype, old.shape, home=old.home.blank(), name=old.name)
-        if old.home
-        else Storage(old.dtype, old.shape, load=needs_results, name=old.name)
-        for old in storages
-    }
-    for old, copy in copies.items():
-        copy.mirror = old.mirror and old.mirror._replace(feed=copies[old.mirror.feed])
-    tape.fed = {copy: old for old, copy in copies.items() if copy.load}
-
-    def replace(tensor: View) -> View:
-        return copies.get(tensor.storage, tensor.storage).view(tensor.desc)
-
-    return {name: map_tensors(replace, value) for name, value in values.items()}, [*copies.values()]
+    filling: Filling
+    tables: list[Storage]
+    uploads: list[Slot]
+    results: list[Slot]
+    checks: list[tuple[_Reference, RangeCheck]]
+    shader_checks: list[RangeCheck]
+    values: list[tuple[str, Any]]
 
 
 class Recording:
-    """A plan, and where its textures come from. The first replay links it to the device.
+    """A plan, the guards under which it holds, and where its textures come from.
 
-    It refers to storages by number: first the inputs', then the random keys, then its results.
+    It numbers a run's storages: the inputs', the random keys, the tables, and then its results.
+    The first replay links it to the device.
     """
 
     def __init__(
-        self, tape: Tape, inputs: list[Storage], values: dict[str, Value], end: int
+        self, tape: Tape, trace: Trace, inputs: list[Storage], values: dict[str, Value], end: int
     ) -> None:
         self.end = end
-        numbers = {storage: number for number, storage in enumerate([*inputs, *tape.keys])}
+        tensors: list[View] = []
+        for value in (*values.values(), tape.verdict):
+            map_tensors(tensors.append, value)
+        results = {x.storage: x.storage.home for x in tensors if x.storage.home}
+        for storage in inputs:
+            results.pop(storage, None)
+        plan, slots = make_plan(tape.steps, list(results.values()))
+        sources = {slot: tape.uploads[slot].storage for slot in slots if slot in tape.uploads}
+        sources |= {storage.home: storage for storage in inputs if storage.home}
+        read = [*sources.values(), *(x.storage for x in tensors)]
+        tables = {storage: storage.load for storage in read if type(storage.load) is Table}
+        numbers = {x: n for n, x in enumerate([*inputs, *tape.keys, *tables, *results])}
+
+        def refer(tensor: View) -> _Reference:
+            return _Reference(numbers.get(tensor.storage, tensor.storage), tensor.desc)
+
         self._keys = list(tape.keys.values())
         self._steering = [(numbers[storage], seen) for storage, seen in tape.steering.items()]
-        self._checks = [(numbers[x.storage], x.desc, check) for x, check in tape.checks]
-
-        def refer(tensor: View) -> Any:
-            if tensor.storage.home is None and tensor.storage not in numbers:
-                return tensor
-            return numbers.setdefault(tensor.storage, len(numbers)), tensor.desc
-
-        self._values = {name: map_tensors(refer, value) for name, value in values.items()}
-        computed = list(numbers)[len(inputs) + len(self._keys) :]
-        self._results = [storage.home for storage in computed if storage.home]
-        self._mirrors = [
-            (numbers[storage], numbers[storage.mirror.feed], storage.mirror.steps)
-            for storage in computed
-            if storage.mirror
-        ]
-        self.plan, slots = make_plan(tape.steps, self._results)
-        self._inputs = cast(list[TextureData], slots)
-        sources = {slot: view.storage for slot, view in tape.uploads.items()}
-        sources |= {storage.home: storage for storage in inputs if storage.home}
-        # The inputs that each run brings, by their place in the plan. The others are weights.
+        self._verdict = numbers[tape.verdict.storage] if tape.verdict else None
+        # The plan's inputs, by their place in it: those that each run brings, and the weights.
+        places = dict(enumerate(cast(list[TextureData], slots)))
         self._sources = {
-            place: numbers[sources[slot]]
-            for place, slot in enumerate(slots)
-            if sources.get(slot) in numbers
+            p: numbers[sources[x]] for p, x in places.items() if sources.get(x) in numbers
         }
-        self._uploads = tape.uploads
+        self._weights = {p: data for p, data in places.items() if p not in self._sources}
+        self._uploads = {data: tape.uploads.get(data) for data in self._weights.values()}
         self._commands: CommandList | None = None
 
-    def holds_for(self, storages: list[Storage]) -> bool:
+        variables = Variables()
+        commands = variables.replace(plan.commands) if trace.meanings else plan.commands
+        self._word_count = len(variables.sizes)
+        self.plan = variables.replace(plan._replace(commands=()))._replace(commands=commands)
+        self._resizer = Resizer(
+            trace,
+            (
+                variables.sizes,
+                plan.scratch,
+                list(tables.values()),
+                [_bare(places[place]) for place in self._sources],
+                list(map(_bare, results.values())),
+                [(refer(tensor), check) for tensor, check in tape.checks],
+                list(tape.shader_checks.values()),
+                [(name, map_tensors(refer, value)) for name, value in values.items()],
+            ),
+        )
+
+    def is_steered_alike(self, storages: list[Storage]) -> bool:
         return all(storages[number].array().tobytes() == seen for number, seen in self._steering)
 
-    def replay(self, ctx: OpContext, storages: list[Storage]) -> dict[str, Value]:
+    def fit(self, numbers: Sequence[int]) -> Sized | Guard:
+        """For values of the same kinds: what follows from their sizes, or what forbids them."""
+        found = self._resizer(numbers)
+        if type(found) is Guard:
+            return found
+        values, scratch, tables, *rest = found
+        try:
+            words = np.array(values[: self._word_count], np.int32)
+        except OverflowError:
+            return Guard("indices within 32 bits", "a shader")
+        arrays = [Storage.holding(table(), Origin.SHAPES) for table in tables]
+        return Sized(Filling(values, words, scratch), arrays, *rest)
+
+    def objection(self, numbers: Numbers) -> str:
+        """Why it does not serve a run of the same kinds of values."""
+        guard = self.fit(numbers.numbers)
+        if not isinstance(guard, Guard):
+            return "a fed value steers a node"
+        return self._resizer.describe(
+            guard, [f"{n}.{part}[{i}]" for n, part, i in numbers.meanings()]
+        )
+
+    def replay(self, ctx: OpContext, sized: Sized, inputs: list[Storage]) -> dict[str, Value]:
         handler = ctx.handler
-        for number, desc, check in self._checks:
-            check.test(desc.view_of(storages[number].array()))
+        for (number, desc), check in sized.checks:
+            check.test(desc.view_of(inputs[cast(int, number)].array()))
         commands = self._commands or self._link(handler)
-        storages = storages + [ctx.draw_key(generator).storage for generator in self._keys]
+        storages = inputs + [ctx.draw_key(generator).storage for generator in self._keys]
+        storages += sized.tables
         textures, uploaded = self._textures.copy(), []
-        for place, number in self._sources.items():
+        for (place, number), slot in zip(self._sources.items(), sized.uploads, strict=True):
             storage = storages[number]
-            data = storage.home or handler.allocate(self._inputs[place].blank(), storage.view())
+            data = storage.home or handler.allocate(
+                TextureData.like(slot), storage.view(), brief=True
+            )
             uploaded.append(data)
             textures[place] = data.name
-        for result in self._results:
-            data = handler.allocate(result.blank())
+        for slot in sized.results:
+            data = handler.allocate(TextureData.like(slot))
             textures.append(data.name)
             storages.append(Storage.lying_in(data))
-        for number, feed, steps in self._mirrors:
-            storages[number].mirror = Mirror(storages[feed], steps)
-        handler.execute(commands, textures)
-        return {name: _rebuild(item, storages) for name, item in self._values.items()}
+        handler.execute(commands, textures, sized.filling)
+        if self._verdict is not None:
+            ctx.await_verdict(storages[self._verdict].view(), sized.shader_checks)
+        return {name: _rebuild(item, storages) for name, item in sized.values}
 
     def _link(self, handler: InferenceHandler) -> CommandList:
         """The weights are uploaded while the driver compiles."""
-        commands, self._textures = handler.link(self.plan), [0] * len(self._inputs)
-        for place, data in enumerate(self._inputs):
+        commands = handler.link(self.plan)
+        self._textures = [0] * (len(self._sources) + len(self._weights))
+        for place, data in self._weights.items():
             interrupts.deliver()
-            if place not in self._sources:
-                if data.lease is None:
-                    handler.allocate(data, self._uploads[data])
-                self._textures[place] = data.name
+            if data.awaits_upload:
+                handler.allocate(data, self._uploads[data])
+            self._textures[place] = data.name
         self._commands, self._uploads = commands, {}
         return commands
 
 
+def _bare(slot: Slot) -> Slot:
+    return Slot(slot.dtype, slot.shape, slot.layout, slot.spec)
+
+
 def _rebuild(item: Any, storages: list[Storage]) -> Value:
     # Not a closure: one that calls itself is a cycle, and would keep the run's textures.
-    if isinstance(item, tuple):
-        return storages[item[0]].view(item[1])
+    if type(item) is _Reference:
+        storage = item.storage
+        return (storages[storage] if isinstance(storage, int) else storage).view(item.desc)
     return [_rebuild(part, storages) for part in item] if isinstance(item, list) else item

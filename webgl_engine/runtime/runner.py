@@ -1,23 +1,27 @@
-"""Running a graph: record each stretch of it once for each kind of input, then replay."""
+"""Running a graph: record each stretch of it, then replay."""
 
+import collections
+import contextlib
+import functools
 from collections import ChainMap
-from collections.abc import Callable, Hashable
-
-from cachetools import LRUCache
+from collections.abc import Callable
 
 from webgl_engine.errors import UnsupportedError
 from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import Value
+from webgl_engine.runtime.history import History
 from webgl_engine.runtime.instruction import Instruction
 from webgl_engine.runtime.placement import ShaderSupport
-from webgl_engine.runtime.recording import Recording, signature, stand_ins
+from webgl_engine.runtime.recording import Recording
+from webgl_engine.runtime.signatures import Numbers, RunSignature
+from webgl_engine.runtime.stretches import Stretch
 from webgl_engine.runtime.values import map_tensors
 from webgl_engine.tensors.dtypes import TEXTURE_TYPES
+from webgl_engine.tensors.sizes import is_symbolic, symbols_in_use
+from webgl_engine.tensors.symbols import Trace
 from webgl_engine.textures.tape import NeedsResults, Tape
 from webgl_engine.textures.tensor import Origin, Storage, View
-
-MAX_RECORDINGS = 32
 
 
 class GraphRunner:
@@ -39,8 +43,8 @@ class GraphRunner:
         }
         self._constants = ChainMap(own) if outer is None else outer.new_child(own)
         self._instructions = [self._bind(node) for node in graph.nodes]
-        # For the node at which a stretch starts, its recordings by signature and steering values.
-        self._recordings: dict[int, LRUCache[Hashable, list[Recording]]] = {}
+        # By the position of their first node.
+        self._stretches = collections.defaultdict[int, Stretch](Stretch)
 
         needed = set(graph.outputs)
         for instruction in reversed(self._instructions):
@@ -71,36 +75,32 @@ class GraphRunner:
     def _replay(self, values: dict[str, Value]) -> dict[str, Value]:
         position = 0
         while True:
-            key, storages = signature(values)
-            if position not in self._recordings:
-                self._recordings[position] = LRUCache(MAX_RECORDINGS)
-            known = self._recordings[position].setdefault(key, [])
-            recording = next((each for each in known if each.holds_for(storages)), None)
-            if recording is None:
-                recording = self.record(position, values, storages)
-                known[:] = [*known[1 - MAX_RECORDINGS :], recording]
-            values = recording.replay(self._ctx, storages)
+            signature, record = RunSignature(values), functools.partial(self.record, position)
+            recording, sized = self._stretches[position].find(signature, record)
+            values = recording.replay(self._ctx, sized, signature.storages)
             if recording.end == len(self._instructions):
                 return values
             self._instructions[recording.end].run(values)
             position = recording.end + 1
 
-    def record(self, position: int, values: dict[str, Value], storages: list[Storage]) -> Recording:
+    def record(
+        self, position: int, numbers: Numbers, history: History, symbolic: bool
+    ) -> Recording:
+        """The stretch from a node on. It needs no device, and runs nothing."""
         handler, tape = self._ctx.handler, Tape()
-        values, inputs = stand_ins(values, storages, tape)
-        try:
-            handler.tape = tape
-            while position < len(self._instructions):
-                self._instructions[position].run(values)
-                position += 1
-            if self._is_main:
-                handler.label = "outputs"
-                values = {name: map_tensors(self._unpacked, x) for name, x in values.items()}
-        except NeedsResults:
-            pass
-        finally:
-            handler.tape = None
-        return Recording(tape, inputs, values, position)
+        handler.label = "the recording"
+        with contextlib.closing(Trace(lambda: handler.label)) as trace:
+            sizes = history.sizes(numbers, trace, symbolic=symbolic)
+            with symbols_in_use(is_symbolic(*sizes)), handler.recording(tape):
+                values, inputs = numbers.stand_ins(sizes, tape)
+                with contextlib.suppress(NeedsResults):
+                    while position < len(self._instructions):
+                        self._instructions[position].run(values)
+                        position += 1
+                    if self._is_main:
+                        handler.label = "outputs"
+                        values = {k: map_tensors(self._unpacked, x) for k, x in values.items()}
+                return Recording(tape, trace, inputs, values, position)
 
     def _unpacked(self, tensor: View) -> View:
         """An output, ready to be read back as it lies."""

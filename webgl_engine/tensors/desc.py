@@ -1,7 +1,8 @@
 """Strided descriptions of tensors: the arithmetic behind every view."""
 
 import functools
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Literal, TypeAlias
@@ -12,14 +13,26 @@ import numpy.typing as npt
 from webgl_engine.errors import InvalidArgumentError, LimitError
 from webgl_engine.limits import MAX_ELEMENTS, MAX_RANK
 from webgl_engine.tensors.dtypes import Array, DType, Shape, as_dtype
+from webgl_engine.tensors.sizes import (
+    cached_for_numbers,
+    ceil_div,
+    estimate,
+    fits,
+    is_symbolic,
+    same,
+    same_sizes,
+    several,
+    size_key,
+)
 
 # A list of integers, from an attribute or from an input that was read on the host.
 Ints: TypeAlias = Sequence[int] | Array
 # numpy counts even an empty array's strides in bytes, in 63 bits.
 _MAX_EMPTY_SPAN = 2**58
+_is_negative = functools.partial(operator.gt, 0)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_for_numbers
 def row_major_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for size in reversed(shape):
@@ -35,6 +48,11 @@ def check_size(shape: Shape) -> None:
         raise LimitError(f"a tensor of shape {shape} is past the limit of {MAX_ELEMENTS} elements")
     if 0 in shape and prod(filter(None, shape)) > _MAX_EMPTY_SPAN:
         raise LimitError(f"the shape {shape} is past the limit of what numpy can describe")
+
+
+def has_negative(sizes: Iterable[int]) -> bool:
+    """`min` would have to compare symbols with each other."""
+    return any(map(_is_negative, sizes))
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -60,12 +78,13 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     longest = max(shapes, key=len)
     result = list(longest)
     for shape in shapes:
-        if shape == longest:
-            continue
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
+            # In this order, a symbol is asked whether it is 1 only if nothing else explains it.
+            if same(size, 1) or (not same(result[axis], 1) and size == result[axis]):
+                continue
+            if same(result[axis], 1) or (estimate(size) != 1 and result[axis] == 1):
                 result[axis] = size
-            elif size != 1 and size != result[axis]:
+            elif size != 1:
                 raise InvalidArgumentError(f"shapes {list(shapes)} do not broadcast together")
     return tuple(result)
 
@@ -74,9 +93,9 @@ def coalesce(shape: Shape, strides: Shape) -> list[tuple[int, int]]:
     """The fewest (size, stride) runs that visit the same elements in the same order."""
     runs: list[tuple[int, int]] = []
     for size, stride in zip(shape, strides, strict=True):
-        if size == 1:
+        if same(size, 1):
             continue
-        if runs and runs[-1][1] == size * stride:
+        if runs and same(runs[-1][1], size * stride):
             runs[-1] = (runs[-1][0] * size, stride)
         else:
             runs.append((size, stride))
@@ -106,7 +125,7 @@ class TensorDesc:
         self.shape = tuple(shape)
         self.strides = row_major_strides(self.shape) if strides is None else tuple(strides)
         self.offset = offset
-        if self.shape and min(self.shape) < 0:
+        if has_negative(self.shape):
             raise InvalidArgumentError(f"shape {self.shape} has a negative size")
         if len(self.strides) != len(self.shape):
             raise InvalidArgumentError(f"strides {self.strides} do not fit shape {self.shape}")
@@ -130,13 +149,23 @@ class TensorDesc:
     @property
     def is_contiguous(self) -> bool:
         """Whether the elements follow each other in row-major order."""
-        if self.strides == row_major_strides(self.shape):
+        if not several(self.size):
             return True
-        return self.size <= 1 or coalesce(self.shape, self.strides) == [(self.size, 1)]
+        runs = coalesce(self.shape, self.strides)
+        return len(runs) == 1 and same(runs[0][1], 1)
+
+    @property
+    def is_symbolic(self) -> bool:
+        return is_symbolic(*self.shape, *self.strides, self.offset)
+
+    @property
+    def key(self) -> Hashable:
+        """For a cache. Hashing the description itself would pin its symbols."""
+        return self.dtype, *map(size_key, (*self.shape, *self.strides, self.offset))
 
     def is_whole(self, shape: Shape) -> bool:
         """Whether it is all of a storage of that shape, as it lies."""
-        return self.shape == shape and self.offset == 0 and self.is_contiguous
+        return same_sizes(self.shape, shape) and same(self.offset, 0) and self.is_contiguous
 
     def transpose(self, axes: Sequence[int] | None = None) -> "TensorDesc":
         """Reorder the axes; by default, reverse them."""
@@ -146,16 +175,18 @@ class TensorDesc:
     def broadcast_to(self, shape: Sequence[int], keep_last: int = 0) -> "TensorDesc":
         """Stretch by stride 0. With `keep_last`, that many axes stay as they are after `shape`."""
         target = (*shape, *self.shape[len(self.shape) - keep_last :])
-        if target == self.shape and keep_last <= len(target):
+        if same_sizes(target, self.shape) and keep_last <= len(target):
             return self
         added = len(target) - len(self.shape)
-        fits = added >= 0 and keep_last <= len(self.shape)
-        pairs = list(zip(self.shape, target[added:], self.strides, strict=False))
-        if min(target, default=0) < 0:
+        possible = added >= 0 and keep_last <= len(self.shape)
+        axes = list(zip(self.shape, target[added:], self.strides, strict=False))
+        if has_negative(target):
             raise InvalidArgumentError(f"shape {target} has a negative size")
-        if not fits or any(own != 1 and own != size for own, size, _ in pairs):
+        kept = [same(own, size) or (not same(own, 1) and own == size) for own, size, _ in axes]
+        if not possible or any(not k and axis[0] != 1 for k, axis in zip(kept, axes, strict=True)):
             raise InvalidArgumentError(f"shape {self.shape} does not broadcast to {target}")
-        return self._with(target, [0] * added + [s if a == b else 0 for a, b, s in pairs])
+        strides = [axis[2] if k else 0 for k, axis in zip(kept, axes, strict=True)]
+        return self._with(target, [0] * added + strides)
 
     def pad_to_rank(self, rank: int, end: Literal["front", "back"] = "front") -> "TensorDesc":
         """Add axes of size 1 until there are at least `rank`."""
@@ -187,13 +218,15 @@ class TensorDesc:
         shape, size = tuple(shape), self.size
         if prod(shape) != size:
             raise InvalidArgumentError(f"cannot reshape {self.shape} ({size} elements) to {shape}")
-        if size <= 1:
+        if not size or same(size, 1):
             return TensorDesc(self.dtype, shape, None, self.offset)
         runs = coalesce(self.shape, self.strides)
         left, stride = runs.pop()
+        if not runs and not has_negative(shape):
+            return self._with(shape, [stride * step for step in row_major_strides(shape)])
         strides = []
         for extent in reversed(shape):
-            if left == 1 and runs:
+            if same(left, 1) and runs:
                 left, stride = runs.pop()
             if extent <= 0 or left % extent:
                 return None
@@ -206,11 +239,11 @@ class TensorDesc:
         axis = normalize_axis(axis, self.rank)
         if step == 0:
             raise InvalidArgumentError("a slice's step cannot be 0")
-        picked = range(self.shape[axis])[start:stop:step]
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis] = len(picked)
-        strides[axis] *= step if len(picked) > 1 else 1
-        offset = self.offset + picked[0] * self.strides[axis] if picked else self.offset
+        first, shape[axis] = _picked(shape[axis], start, stop, step)
+        offset = self.offset + first * strides[axis] if shape[axis] else self.offset
+        # A huge step, which is allowed to pick one element, must not become a huge stride.
+        strides[axis] *= 1 if step == 1 or fits(shape[axis], 1) else step
         return TensorDesc(self.dtype, shape, strides, offset)
 
     def view_of(self, storage: Array) -> Array:
@@ -233,6 +266,19 @@ class TensorDesc:
         view.dtype, view.offset = self.dtype, self.offset
         view.shape, view.strides = tuple(shape), tuple(strides)
         return view
+
+
+def _picked(extent: int, start: int | None, stop: int | None, step: int) -> tuple[int, int]:
+    """The first index and the length of `range(extent)[start:stop:step]`, which would pin."""
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def clamped(index: int) -> int:
+        return max(index + extent, low) if index < 0 else min(index, high)
+
+    first = (low if step > 0 else high) if start is None else clamped(start)
+    end = (high if step > 0 else low) if stop is None else clamped(stop)
+    distance = end - first if step > 0 else first - end
+    return first, ceil_div(distance, abs(step)) if distance > 0 else 0
 
 
 @functools.lru_cache(maxsize=1024)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Hashable, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 from math import prod
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
@@ -19,13 +19,16 @@ from webgl_engine.codegen.program import MAX_TARGETS, Access, Program
 from webgl_engine.errors import ClosedError, InvalidArgumentError
 from webgl_engine.gl.objects.commands import CommandList
 from webgl_engine.plans.capabilities import Capabilities
-from webgl_engine.plans.plan import Plan, make_plan
+from webgl_engine.plans.plan import Filling, Plan, make_plan
 from webgl_engine.plans.steps import Operand, build_step
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape, as_dtype
+from webgl_engine.tensors.resizing import filled
+from webgl_engine.tensors.sizes import derive, same
 from webgl_engine.textures.manager import DeviceLike, Lease, TensorManager
 from webgl_engine.textures.tape import Tape
-from webgl_engine.textures.tensor import Origin, Storage, TextureData, View
+from webgl_engine.textures.tensor import Origin, Storage, Table, TextureData, View
+from webgl_engine.textures.verdicts import Verdict
 
 # Each input size may cut another slice from a weight, so the copies of one tensor need a bound.
 # An evicted copy lives on for as long as a recording reads it.
@@ -62,9 +65,10 @@ class InferenceHandler:
         # By tensor, then by view and layout. It ends with the last view of the tensor.
         self._cache = weakref.WeakKeyDictionary[Storage, LRUCache[Hashable, Any]]()
         self._handed_out = weakref.WeakValueDictionary[Hashable, TextureData]()
-        # While there is a tape, programs are noted on it and do not run.
         self.tape: Tape | None = None
         self.timings: list[Timing] | None = None
+        # Whether the caller is to keep the results of the run under way on the GPU.
+        self._keeps_results = True
         # The node that the programs belong to.
         self.label = ""
         self._has_device = not isinstance(device, Capabilities)
@@ -123,6 +127,9 @@ class InferenceHandler:
         if load is None or (self.tape is not None and storage.origin is Origin.RUN):
             raise InvalidArgumentError("only a tensor on the host can be rearranged")
 
+        if type(load) is Table:
+            load = Storage.holding(load()).array
+
         def values() -> Array:
             source = desc.view_of(np.asarray(load(), order="C"))
             return np.asarray(arrange(source), desc.dtype).reshape(shape)
@@ -136,18 +143,21 @@ class InferenceHandler:
         spec = self.capabilities.texture_spec(dtype, shape, layout, self._flat)
         return TextureData(dtype, shape, layout, spec)
 
-    def allocate(self, data: TextureData, source: View | None = None) -> TextureData:
+    def allocate(
+        self, data: TextureData, source: View | None = None, *, brief: bool = False
+    ) -> TextureData:
         """Give the data its texture, and upload the values of a `source` on the host to it."""
         manager, flat = self.manager, data.spec.width == FLAT
         is_weight = source is not None and source.storage.origin is Origin.MODEL
-        lease = Lease(self.device, manager.reserve(self._owner, pooled=not is_weight))
+        brief = brief or (source is None and not self._keeps_results)
+        lease = Lease(self.device, manager.reserve(self._owner, pooled=not is_weight, brief=brief))
         manager.ensure(lease.id, data.dtype, data.shape, layout=data.layout, flat=flat)
         if source is not None:
             manager.upload(lease.id, data.layout.arrange(source.on_host()))
-        data.lease = lease
+        data.lease, data.awaits_upload = lease, False
         return data
 
-    def hand_over(self, tensor: View) -> View:
+    def hand_over(self, tensor: View, verdicts: Sequence[Verdict] = ()) -> View:
         """The tensor in a texture that outlives the handler, and follows no later change."""
         home = tensor.storage.home
         if home is None:
@@ -155,8 +165,10 @@ class InferenceHandler:
             tensor = Storage.lying_in(home).view()
         assert home.lease is not None
         home.lease.outlive_owner(self.device)
-        tensor.storage.mirror = None
-        return tensor.view(tensor.desc)
+        # The storage may be a feed's, which a failed check of this run must not spoil.
+        storage = Storage.lying_in(home) if verdicts else tensor.storage
+        storage.verdicts = verdicts or storage.verdicts
+        return storage.view(tensor.desc)
 
     # Running
 
@@ -183,32 +195,51 @@ class InferenceHandler:
             self._write(program, inputs, outputs)
         return [Storage.lying_in(data).view() for data in outputs]
 
+    @contextlib.contextmanager
+    def recording(self, tape: Tape) -> Iterator[None]:
+        """Inside `with`, programs are noted on the tape and do not run."""
+        self.tape = tape
+        try:
+            yield
+        finally:
+            self.tape = None
+        if self._has_device:
+            self.device.context.stats.recordings += 1
+
     def link(self, plan: Plan) -> CommandList:
         return CommandList(self.device.context, plan)
 
-    def execute(self, commands: CommandList, textures: Sequence[int]) -> None:
+    def execute(
+        self, commands: CommandList, textures: Sequence[int], filling: Filling | None = None
+    ) -> None:
         """Run a linked plan on the names of its inputs' and outputs' textures."""
+        plan = commands.plan
+        values, words, specs = filling or ((), None, plan.scratch)
 
         def run(scratch: list[int]) -> None:
             if self.timings is None:
-                return commands.run([*textures, *scratch])
-            seconds = iter(commands.run_timed([*textures, *scratch]))
-            for label, shader, count, flops, byte_count in commands.plan.costs:
+                return commands.run([*textures, *scratch], words)
+            seconds = iter(commands.run_timed([*textures, *scratch], words))
+            for label, shader, count, flops, used in filled(plan.costs, values):
                 total = sum(itertools.islice(seconds, count))
+                byte_count = sum(spec.texels * spec.format.texel_bytes for spec in used)
                 self.timings.append(Timing(label, shader, total, flops, byte_count))
 
-        if commands.plan.commands:
-            self.manager.lend(self._owner, commands.plan.scratch, run)
+        if plan.commands:
+            self.manager.lend(self._owner, specs, run)
 
-    def begin_run(self) -> None:
+    def begin_run(self, *, keeps_results: bool) -> None:
+        self._keeps_results = keeps_results
         self.manager.begin_run(self._owner)
 
     # Reading
 
     def read(self, data: View | TextureData) -> Array:
         """Download the values into a new array."""
+        tensor = data.tensor if isinstance(data, TextureData) else data
+        tensor.storage.enforce_verdicts()
         with self.active():
-            return self.start_read(data.tensor if isinstance(data, TextureData) else data)()
+            return self.start_read(tensor)()
 
     def start_read(self, tensor: View) -> Callable[[], Array]:
         """Start a download, and return the function that waits for it. Both need `active`."""
@@ -253,11 +284,11 @@ class InferenceHandler:
 
     def _cached(self, tensor: View, layout: Layout) -> TextureData | None:
         storage, desc = tensor.storage, tensor.desc
-        if desc.offset == 0 and desc.is_contiguous and (whole := self._whole(storage)):
+        if same(desc.offset, 0) and desc.is_contiguous and (whole := self._whole(storage)):
             usable = self._flat or whole.spec.width != FLAT
             if usable and whole.also_holds(desc.shape, layout):
                 return whole
-        return self._look_up(storage, (desc, layout))
+        return self._look_up(storage, (desc.key, layout))
 
     def _whole(self, storage: Storage) -> TextureData | None:
         """A texture of this device that holds all the values, without loss."""
@@ -277,13 +308,14 @@ class InferenceHandler:
             is_whole = tensor.desc.is_whole(storage.shape) and not layout.half
             as_it_is = is_whole and layout == UNPACKED
             first = self._whole(storage) is None and (tape is None or as_it_is)
-            if storage.load and (storage.origin is not Origin.RUN or first):
+            varies = storage.varies or tensor.desc.is_symbolic
+            if storage.load and (first or not varies):
                 self._upload(data, tensor)
             else:
                 program, source = conversion(tensor.desc, layout)
                 self._write(program, [tensor.view(source)], [data])
-            copies = self._copies(storage, storage.origin is Origin.RUN)
-            copies[storage.version, (tensor.desc, layout)] = data
+            copies = self._copies(storage, varies)
+            copies[storage.version, (tensor.desc.key, layout)] = data
             if is_whole:
                 copies.setdefault((storage.version, _WHOLE), data)
         return data
@@ -295,8 +327,10 @@ class InferenceHandler:
         if access.layout is not None:
             data = self._find(tensor, access.layout.for_rank(view.rank))
             view = TensorDesc(view.dtype, view.shape)
-        elif storage.origin is not Origin.RUN and prod(storage.shape) == 1:
+        elif storage.origin is not Origin.RUN and same(prod(storage.shape), 1):
             # A fixed scalar travels as a uniform.
+            if storage.words is not None:
+                return Operand(view, None, tuple(derive(_halves, storage.words.flat[0])))
             words = np.frombuffer(storage.array().tobytes().ljust(8, b"\0"), np.int32)
             return Operand(view, None, tuple(words.tolist()))
         elif whole := self._whole(storage):
@@ -305,8 +339,8 @@ class InferenceHandler:
             raise InvalidArgumentError("the tensor lies on another device")
         else:
             data = self._find(storage.view(), UNPACKED)
-        if data.lease is None and storage.origin is not Origin.RUN:
-            # It was cached for a recording that did not come to read it.
+        if data.awaits_upload:
+            # It was cached for a recording that has not come to read it.
             self._upload(data, data.tensor)
         return Operand(view, data)
 
@@ -314,7 +348,7 @@ class InferenceHandler:
         if self.tape is None:
             self.allocate(data, source)
         else:
-            self.tape.uploads[data] = source
+            self.tape.uploads[data], data.awaits_upload = source, True
 
     def _write(
         self, program: Program, inputs: Sequence[View | TextureData], outputs: list[TextureData]
@@ -324,6 +358,8 @@ class InferenceHandler:
         step = None
         if 0 not in outputs[0].shape:
             tensors = [x.tensor if isinstance(x, TextureData) else x for x in inputs]
+            for tensor in tensors:
+                tensor.storage.enforce_verdicts()
             operands = list(map(self._operand, tensors, program.inputs.values()))
             step = build_step(self.capabilities, program, operands, [*outputs], self.label)
         if self.tape is not None:
@@ -360,3 +396,8 @@ class InferenceHandler:
             storage.load, storage.home, storage.version = None, home, storage.version + 1
             self._cache.pop(storage, None)
         return output
+
+
+def _halves(word: int) -> tuple[int, int]:
+    """The low and the high 32 bits, as uniforms hold them."""
+    return (word + 2**31) % 2**32 - 2**31, ((word >> 32) + 2**31) % 2**32 - 2**31

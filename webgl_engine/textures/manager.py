@@ -45,6 +45,7 @@ class _Entry:
     owner: Hashable
     pool: Pool
     pooled: bool
+    brief: bool
     # What lies in the texture in row-major order, a packed layout's padding included.
     dtype: DType | None = None
     shape: Shape = ()
@@ -70,11 +71,14 @@ class TensorManager:
         self._entries: dict[int, _Entry] = {}
         self._pools: dict[Hashable, Pool] = {}
 
-    def reserve(self, owner: Hashable = None, *, pooled: bool = True) -> int:
-        """A new id. Without `pooled` its texture is made to measure, as suits a weight."""
+    def reserve(self, owner: Hashable = None, *, pooled: bool = True, brief: bool = False) -> int:
+        """A new id. Without `pooled` its texture is made to measure, as suits a weight.
+
+        A `brief` id will soon be released, so it may have a texture that is far too large.
+        """
         with self._context:
             tensor_id = new_tensor_id()
-            self._entries[tensor_id] = _Entry(owner, self._pool(owner), pooled)
+            self._entries[tensor_id] = _Entry(owner, self._pool(owner), pooled, brief)
             return tensor_id
 
     def register(
@@ -204,11 +208,11 @@ class TensorManager:
             pool, borrowed = self._pool(owner), []
             try:
                 for spec in specs:
-                    borrowed.append(pool.texture(spec))
+                    borrowed.append(pool.texture(spec, briefly=True, scratch=True))
                 pool.with_room(functools.partial(use, [texture.name for texture in borrowed]))
             finally:
                 for texture in borrowed:
-                    pool.give_back(texture)
+                    pool.give_back(texture, scratch=True)
 
     def transfer(self, tensor_id: int, owner: Hashable) -> None:
         """Give the id another owner. Its texture still goes back to the pool that it came from."""
@@ -242,7 +246,9 @@ class TensorManager:
 
     def _allocate(self, entry: _Entry, spec: TextureSpec) -> Texture:
         self._context.run_deferred()
-        return entry.pool.texture(spec) if entry.pooled else entry.pool.new_texture(spec)
+        if not entry.pooled:
+            return entry.pool.new_texture(spec)
+        return entry.pool.texture(spec, briefly=entry.brief)
 
     def _write(self, entry: _Entry, array: Array) -> None:
         context, texture = self._context, entry.texture

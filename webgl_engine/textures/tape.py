@@ -40,6 +40,9 @@ class Tape:
     steering: dict[Storage, bytes] = field(default_factory=dict)
     # Tests of fed values, such as indices, to repeat in every run.
     checks: list[tuple[View, RangeCheck]] = field(default_factory=list)
+    # The checks that shaders make, and the texel that tells of the first to fail.
+    shader_checks: dict[Hashable, RangeCheck] = field(default_factory=dict)
+    verdict: View | None = None
     # Random keys, which each run draws anew from the generator with that number.
     keys: dict[Storage, int] = field(default_factory=dict)
     # How often the unrolled loops around the present node repeat it.

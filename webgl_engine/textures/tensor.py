@@ -1,10 +1,11 @@
 """Tensors as the engine sees them: views of a storage that lies on the host or in a texture."""
 
 import enum
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from webgl_engine.gl.objects.texture import Texture
 from webgl_engine.plans.slots import Slot
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape
+from webgl_engine.tensors.sizes import is_symbolic
+from webgl_engine.tensors.words import from_words, objects, to_words
 from webgl_engine.textures.manager import Lease, new_tensor_id
+from webgl_engine.textures.verdicts import Verdict
 
 
 class Origin(enum.Enum):
@@ -25,14 +29,16 @@ class Origin(enum.Enum):
     RUN = "fed or computed, so different in every run"
 
 
-class Mirror(NamedTuple):
-    """How computed integers follow from a feed, so that the host can test them as indices.
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Values on the host that follow from symbolic sizes: `function(*sizes)`."""
 
-    Each step takes a view of the values so far, and casts it to each of some types in turn.
-    """
+    function: Callable[..., Array]
+    sizes: Sequence[int]
 
-    feed: "Storage"
-    steps: tuple[tuple[TensorDesc, tuple[DType, ...]], ...] = ()
+    def __call__(self) -> Array:
+        """It pins the sizes."""
+        return self.function(*map(int, self.sizes))
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True, repr=False)
@@ -40,6 +46,7 @@ class TextureData(Slot):
     """A tensor as it lies in one texture. In a recording that has not run, it has none yet."""
 
     lease: Lease | None = None
+    awaits_upload: bool = False
     # What a handler hands out keeps its tensor alive, and what it caches does not.
     held: "View | None" = None
     cached_for: "tuple[Callable[[], Any], TensorDesc] | None" = None
@@ -72,13 +79,14 @@ class TextureData(Slot):
         tensor_id = self.live_id
         return cast(Lease, self.lease).device.manager.texture(tensor_id)
 
-    def blank(self) -> "TextureData":
+    @classmethod
+    def like(cls, slot: Slot) -> "TextureData":
         """Room for the same kind of tensor."""
-        return TextureData(self.dtype, self.shape, self.layout, self.spec)
+        return cls(slot.dtype, slot.shape, slot.layout, slot.spec)
 
     def of(self, tensor: "View", layout: Layout) -> "TextureData":
         """The same texture, as that of a tensor which it holds from its start."""
-        return TextureData(self.dtype, tensor.shape, layout, self.spec, self.lease, tensor)
+        return TextureData(self.dtype, tensor.shape, layout, self.spec, self.lease, held=tensor)
 
     def __repr__(self) -> str:
         return f"<TextureData {self.dtype}{list(self.shape)} in {self.layout}>"
@@ -102,7 +110,10 @@ class Storage:
         self.id = home.lease.id if home and home.lease else new_tensor_id()
         self.dtype, self.shape, self.origin = dtype, shape, origin
         self.load, self.home, self.name = load, home, name
-        self.mirror: Mirror | None = None
+        # For a `Table` of a few values that are symbols themselves: their words, as objects.
+        self.words: Array | None = None
+        # Of the checks that shaders made while they computed the values.
+        self.verdicts: Sequence[Verdict] = ()
         # How often a program has overwritten the values, which outdates every cached copy.
         self.version = 0
 
@@ -111,8 +122,27 @@ class Storage:
         return cls(array.dtype, array.shape, origin, lambda: array, name=name)
 
     @classmethod
+    def of_words(cls, dtype: DType, shape: Shape, words: Sequence[int]) -> "Storage":
+        """Values that follow from shapes, some of which may be symbols."""
+        table = Table(functools.partial(from_words, dtype, shape), words)
+        if not is_symbolic(*words):
+            return cls.holding(table(), Origin.SHAPES)
+        storage = cls(dtype, shape, Origin.SHAPES, table)
+        storage.words = objects(words, shape)
+        return storage
+
+    @property
+    def varies(self) -> bool:
+        """Whether each run of a recording has values of its own."""
+        return self.origin is Origin.RUN or type(self.load) is Table
+
+    @classmethod
     def lying_in(cls, home: TextureData) -> "Storage":
         return cls(home.dtype, home.shape, home=home)
+
+    def enforce_verdicts(self) -> None:
+        for verdict in self.verdicts:
+            verdict.enforce()
 
     def array(self) -> Array:
         assert self.load is not None
@@ -171,3 +201,9 @@ class View:
     def on_host(self) -> Array:
         """The values of a view that lies on the host, without a copy."""
         return self.desc.view_of(self.storage.array())
+
+    def words(self) -> Array:
+        """The same as objects, among which symbols stay open: see tensors/words.py."""
+        if self.storage.words is None:
+            return objects(to_words(self.on_host()), self.shape)
+        return self.desc.view_of(self.storage.words)

@@ -75,8 +75,8 @@ class GuestContext(Context):
             self._textures.append(create_texture(size, components, dtype=dtype))
             return self._textures[-1]
 
-        def first_viewport(*box: int) -> None:
-            gl.ViewportIndexedfv(0, struct.pack("4f", *box))
+        def first_viewport(*box: int | ctypes.c_int) -> None:
+            gl.ViewportIndexedfv(0, struct.pack("4f", *[getattr(n, "value", n) for n in box]))
 
         vars(self.moderngl).update(texture=new_texture)
         vars(gl).update(CreateProgram=new_program, DeleteProgram=drop_program)

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import itertools
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,8 @@ from webgl_engine.gl.objects.programs import CompiledProgram
 from webgl_engine.gl.platform.functions import Call, issue
 from webgl_engine.plans.barriers import Barrier
 from webgl_engine.plans.plan import Plan
+from webgl_engine.tensors.dtypes import Array
+from webgl_engine.tensors.resizing import Variable
 
 _BARRIER_BITS = {
     Barrier.FETCH: GL.TEXTURE_FETCH_BARRIER_BIT,
@@ -38,16 +39,25 @@ class CommandList:
         self._positions = np.array(positions, np.intp)
         self._table = (ctypes.c_uint * len(positions))()
         self._names = np.frombuffer(memoryview(self._table), np.uint32)
+        # Likewise for uniforms and extents, and the plan's variables among them.
+        numbers: list[Any] = [
+            n for command in plan.commands for n in (*command.words, *command.extent)
+        ]
+        varying = [place for place, n in enumerate(numbers) if isinstance(n, Variable)]
+        self._varying = np.array(varying, np.intp)
+        self._variables = np.array([numbers[place].place for place in varying], np.intp)
+        self._numbers = np.array([0 if isinstance(n, Variable) else n for n in numbers], np.int32)
 
-    def run(self, texture_names: Sequence[int]) -> None:
-        """The textures are in the plan's order."""
-        calls = self._bind(texture_names)
+    def run(self, texture_names: Sequence[int], words: Array | None = None) -> None:
+        """The textures are in the plan's order, and the `words` are its variables' values."""
+        calls = self._bind(texture_names, words)
         interrupts.call_interruptibly(issue, calls)
         self._finish()
 
-    def run_timed(self, texture_names: Sequence[int]) -> list[float]:
+    def run_timed(self, texture_names: Sequence[int], words: Array | None = None) -> list[float]:
         """Run, and return the seconds that the GPU spent on each command."""
-        gl, blocking, calls = self._context.gl, self._context.blocking, self._bind(texture_names)
+        gl, blocking = self._context.gl, self._context.blocking
+        calls = self._bind(texture_names, words)
         queries = [gl.generate("Queries") for _ in self._starts]
         gl.QueryCounter(queries[0], GL.TIMESTAMP)
         for query, (start, end) in zip(queries[1:], itertools.pairwise(self._starts), strict=True):
@@ -65,8 +75,11 @@ class CommandList:
         self._finish()
         return [float(elapsed) * 1e-9 for elapsed in np.diff(times)]
 
-    def _bind(self, texture_names: Sequence[int]) -> list[Call]:
+    def _bind(self, texture_names: Sequence[int], words: Array | None) -> list[Call]:
         self._names[:] = np.array(texture_names, np.uint32)[self._positions]
+        if self._varying.size:
+            assert words is not None
+            self._numbers[self._varying] = words[self._variables]
         return self._calls
 
     def _finish(self) -> None:
@@ -76,8 +89,9 @@ class CommandList:
     @functools.cached_property
     def _calls(self) -> list[Call]:
         gl, calls = self._context.gl, list[Call]()
-        self._starts, cursor, bound = [0], 0, None
-        uniforms: dict[CompiledProgram, tuple[int, ...]] = {}
+        self._starts, cursor, first_word, bound = [0], 0, 0, None
+        numbers = np.ctypeslib.as_ctypes(self._numbers)
+        uniforms: dict[CompiledProgram, object] = {}
         for command in self.plan.commands:
             program, words = self._programs[command.shader], command.words
             interrupts.deliver()
@@ -87,14 +101,18 @@ class CommandList:
                 calls.append((gl.UseProgram, (program.name,)))
                 bound = program
             if uniforms.get(program) != words:
-                packed = struct.pack(f"{len(words)}i", *words)
-                calls.append((gl.Uniform4iv, (location, len(words) // 4, packed)))
+                address = ctypes.byref(numbers, 4 * first_word)
+                calls.append((gl.Uniform4iv, (location, len(words) // 4, address)))
                 uniforms[program] = words
             reads, writes = len(command.reads), len(command.writes)
             launch = self._dispatch if command.shader.is_compute else self._draw
-            calls += launch(cursor, reads, writes, command.extent)
+            extent = [
+                ctypes.c_int.from_buffer(numbers, 4 * place) if isinstance(n, Variable) else n
+                for place, n in enumerate(command.extent, first_word + len(words))
+            ]
+            calls += launch(cursor, reads, writes, extent)
             calls += [(gl.Flush, ())] * command.flush
-            cursor += reads + writes
+            cursor, first_word = cursor + reads + writes, first_word + len(words) + len(extent)
             self._starts.append(len(calls))
         return calls + self._barrier(self.plan.last_barrier)
 

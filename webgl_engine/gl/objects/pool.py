@@ -3,14 +3,14 @@
 import logging
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 from webgl_engine.codegen.formats import FLAT, TexelFormat, TextureSpec
 from webgl_engine.errors import OutOfMemoryError
 from webgl_engine.gl.objects.context import Context
 from webgl_engine.gl.objects.staging import StagingBuffer
-from webgl_engine.gl.objects.texture import BufferTexture, Texture, Texture2D
+from webgl_engine.gl.objects.texture import BufferTexture, Texture, Texture2D, rounded_up
 
 logger = logging.getLogger(__name__)
 
@@ -32,9 +32,10 @@ _MAX_BUSY_BUFFERS = 3
 
 
 class Pool:
-    """One owner's resources. Those idle never add up to more than its largest run used.
+    """One owner's resources. Those idle add up to a quarter more than its largest run at most.
 
-    An owner that marks no runs keeps as much as it has had in use at one time.
+    The quarter is for runs that need fewer large textures, but more small ones. An owner that
+    marks no runs keeps as much as it has had in use at one time.
     """
 
     def __init__(self, context: Context, max_side: int) -> None:
@@ -43,8 +44,8 @@ class Pool:
         context.pools.add(self)
         # Each idle resource and the shelf on which it lies, the least recently used first.
         self._idle: OrderedDict[Texture | StagingBuffer, _Shelf[Any]] = OrderedDict()
-        # Textures by format and row length, then by capacity.
-        self._textures: dict[tuple[TexelFormat, int], dict[int, _Shelf[Texture]]] = {}
+        # Textures by format, row length and whether they are scratch, then by capacity.
+        self._textures: dict[tuple[TexelFormat, int, bool], dict[int, _Shelf[Texture]]] = {}
         self._buffers: _Shelf[StagingBuffer] = OrderedDict()
         self._used_in_run: set[Texture | StagingBuffer] = set()
         self._oversized: set[Texture | StagingBuffer] = set()
@@ -60,15 +61,23 @@ class Pool:
         self._used_in_run.clear()
         self._run_bytes = 0
 
-    def texture(self, spec: TextureSpec) -> Texture:
-        """The smallest idle texture that serves, or a new one."""
+    def texture(
+        self, spec: TextureSpec, *, briefly: bool = False, scratch: bool = False
+    ) -> Texture:
+        """The smallest idle texture that serves, or a new one. Any size does `briefly`.
+
+        Scratch is kept apart, or a small output would take what a large intermediate needs next.
+        """
         format, row_length, texels = spec
         best, least = None, math.inf
-        for capacity, shelf in self._textures.get((format, row_length), {}).items():
+        shelves = self._textures.get((format, row_length, scratch), {})
+        for capacity, shelf in shelves.items():
             if shelf and texels <= capacity < least:
                 best, least = shelf, capacity
         texture = next(iter(best)) if best else None
-        if texture and least > _MAX_OVERSIZE * max(texels, row_length, _FEW_TEXELS):
+        if texture is None:
+            self._outgrow(texture for shelf in shelves.values() for texture in shelf)
+        elif not briefly and least > _MAX_OVERSIZE * max(texels, row_length, _FEW_TEXELS):
             texture = self._lend_oversized(texture)
         if texture is None:
             return self._hand_out(self.new_texture(spec, roomy=True))
@@ -96,13 +105,14 @@ class Pool:
         if len(fitting) >= _MAX_BUSY_BUFFERS:
             fitting[0].wait()
             return self._hand_out(fitting[0])
-        rounded = max(byte_size, _SMALLEST_BUFFER_BYTES)
+        self._outgrow(buffer for buffer in self._buffers if buffer.byte_size < byte_size)
+        rounded = rounded_up(max(byte_size, _SMALLEST_BUFFER_BYTES))
         return self._hand_out(self.with_room(lambda: StagingBuffer(self._context, rounded)))
 
-    def give_back(self, resource: Texture | StagingBuffer) -> None:
+    def give_back(self, resource: Texture | StagingBuffer, *, scratch: bool = False) -> None:
         shelf: _Shelf[Any] = self._buffers
         if not isinstance(resource, StagingBuffer):
-            shelves = self._textures.setdefault((resource.format, resource.row_length), {})
+            shelves = self._textures.setdefault((resource.format, resource.row_length, scratch), {})
             if resource.capacity not in shelves:
                 shelves[resource.capacity] = OrderedDict()
             shelf = shelves[resource.capacity]
@@ -119,10 +129,7 @@ class Pool:
 
     def trim(self, byte_limit: int = 0) -> None:
         while self.idle_bytes > byte_limit and self._idle:
-            oldest = next(iter(self._idle))
-            self._take(oldest)
-            self._used_in_run.discard(oldest)
-            oldest.delete(self._context)
+            self._delete(next(iter(self._idle)))
 
     def with_room(self, action: Callable[[], Result]) -> Result:
         """If the GPU's memory runs out, empty all the pools and try once more.
@@ -142,6 +149,17 @@ class Pool:
         self._closed = True
         self.trim()
 
+    def _outgrow(self, too_small: Iterable[Texture | StagingBuffer]) -> None:
+        """Delete the largest that this run has not used: a larger one is to take over its work."""
+        spare = [item for item in too_small if self._marks_runs and item not in self._used_in_run]
+        if spare:
+            self._delete(max(spare, key=lambda item: item.byte_size))
+
+    def _delete(self, resource: Texture | StagingBuffer) -> None:
+        self._take(resource)
+        self._used_in_run.discard(resource)
+        resource.delete(self._context)
+
     def _lend_oversized(self, texture: Texture) -> Texture | None:
         if self._oversized_bytes + texture.byte_size > _MAX_OVERSIZED_BYTES:
             return None
@@ -155,11 +173,11 @@ class Pool:
         if resource not in self._used_in_run:
             self._used_in_run.add(resource)
             self._run_bytes += resource.byte_size
-            self._limit = max(self._limit, self._run_bytes)
+            self._limit = max(
+                self._limit, self._run_bytes + self._run_bytes // 4 * self._marks_runs
+            )
         return resource
 
     def _take(self, resource: Texture | StagingBuffer) -> None:
-        # In this order, Ctrl-C never leaves a resource on its shelf and in use.
-        self._idle[resource].pop(resource, None)
-        del self._idle[resource]
+        del self._idle.pop(resource)[resource]
         self.idle_bytes -= resource.byte_size

@@ -13,6 +13,7 @@ class Stats:
     bytes_downloaded: int = 0
     texture_bytes: int = 0
     peak_texture_bytes: int = 0
+    recordings: int = 0
 
     def count_storage(self, change: int) -> None:
         self.texture_bytes += change

@@ -7,7 +7,13 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.graph.evaluate.operators import OPERATORS, TooLargeError, allow, allow_broadcast
+from webgl_engine.graph.evaluate.operators import (
+    OPERATORS,
+    TooLargeError,
+    allow,
+    allow_broadcast,
+    refuse_zero_divisor,
+)
 from webgl_engine.graph.evaluate.reference import reference_function
 from webgl_engine.graph.ir import FUSED_DOMAIN, Chain, Link, Node
 from webgl_engine.graph.schemas import find_signature, newest_opset
@@ -111,6 +117,8 @@ def _through_reference(node: Node) -> _Evaluate | None:
 
     def evaluate(limit: int, inputs: _Inputs) -> list[Array]:
         check(inputs, limit)
+        if node.op_type == "Mod":
+            refuse_zero_divisor(*inputs)
         return function(*inputs)
 
     return evaluate

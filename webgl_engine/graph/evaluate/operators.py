@@ -6,7 +6,7 @@ Each takes the most elements that it may allocate, then the node's inputs and at
 from collections.abc import Callable, Sequence
 from functools import reduce
 from math import ceil, prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,13 +37,14 @@ def slice_bounds(start: int, end: int, extent: int) -> tuple[int, int | None]:
 
     ONNX then clamps the start to the first element, and onnxruntime leaves the largest end open.
     """
-    return max(start, -extent), None if end in _OPEN_ENDS else end
+    return start if start >= 0 else max(start, -extent), None if end in _OPEN_ENDS else end
 
 
 def range_length(first: float, end: float, step: float) -> int:
     """As in onnxruntime, floats of any type are counted in float64."""
-    count = -((first - end) // step) if isinstance(step, int) else (end - first) / step
-    return max(ceil(count), 0)
+    if isinstance(step, float):
+        return max(ceil((end - first) / step), 0)
+    return max(-((cast(int, first) - cast(int, end)) // step), 0)
 
 
 def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,7 +55,13 @@ def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
+def refuse_zero_divisor(a: Array, b: Array) -> None:
+    if b.dtype.kind in "iu" and a.size and not b.all():
+        raise ZeroDivisionError("a divisor is zero")
+
+
 def _divide(a: Array, b: Array) -> Any:
+    refuse_zero_divisor(a, b)
     # Integers round toward zero.
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
