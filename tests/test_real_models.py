@@ -45,25 +45,27 @@ def assert_same_probabilities(actual, expected):
     assert relative_error(np.log(actual + 1e-30), np.log(expected + 1e-30)) < 1e-4
 
 
-def programs_compiled(model, device, seen, unseen):
-    """How many programs the `unseen` feeds compile after the `seen` ones."""
+def assert_prepared_for(model, device, seen, unseen):
+    """After the `seen` feeds, the `unseen` ones record and compile next to nothing."""
     with we.InferenceSession(model, device=device, fallback="error") as session:
         for feed in seen:
             session.run(None, feed)
-        before = device.stats().programs_compiled
+        before = device.stats()
         for feed in unseen:
-            session.run(None, feed)
-        return device.stats().programs_compiled - before
+            actual = session.run(None, feed)[0]
+    assert relative_error(actual, run_onnxruntime(model, feed)[0]) < 1e-3
+    assert device.stats().programs_compiled - before.programs_compiled <= 2
+    assert device.stats().recordings - before.recordings <= 2
 
 
-def test_minilm_compiles_little_for_new_lengths(device):
+def test_minilm_is_prepared_for_new_lengths(device):
     model = hf_hub_download(MINILM, "onnx/model.onnx")
     seen, unseen = (
         [tokens([PAGE * 3], length) for length in lengths]
         for lengths in ((8, 17, 32, 63), (9, 12, 14, 16, 21, 26, 31, 33, 40, 50, 62))
     )
     assert unseen[-1]["input_ids"].shape == (1, 62)
-    assert programs_compiled(model, device, seen, unseen) <= 2
+    assert_prepared_for(model, device, seen, unseen)
 
 
 # fmt: off
@@ -78,9 +80,9 @@ OCR_SIZES = {
 
 
 @pytest.mark.parametrize("name", OCR_SIZES)
-def test_ocr_compiles_little_for_new_sizes(name, device):
+def test_ocr_is_prepared_for_new_sizes(name, device):
     seen, unseen = ([printed([PAGE], *size) for size in sizes] for sizes in OCR_SIZES[name])
-    assert programs_compiled(packaged_model(name), device, seen, unseen) <= 2
+    assert_prepared_for(packaged_model(name), device, seen, unseen)
 
 
 def test_minilm(device):
@@ -103,6 +105,14 @@ def test_piper(device):
     feeds = [phonemes("jˈɛs."), phonemes(HELLO)]  # noqa: RUF001
     for pair in paired_outputs(hf_hub_download(*PIPER), feeds, device):
         assert relative_error(*pair) < 1e-3
+
+
+def test_piper_is_prepared_for_new_sentences(device):
+    seen, unseen = (
+        [phonemes((HELLO * 3)[:length]) for length in lengths]
+        for lengths in ((10, 25, 14, 21, 12), (11, 17, 20, 24))
+    )
+    assert_prepared_for(hf_hub_download(*PIPER), device, seen, unseen)
 
 
 def test_ocr_detection(device):

@@ -4,14 +4,18 @@ Each case runs with fallback="error". Only one that is refused runs again with t
 the two do the same for any other. The outcome must be the one that known_failures.toml gives.
 """
 
+import copy
 import functools
+import random
 import tomllib
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from generated.resizing import fault_in_sequence, resized
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
@@ -32,10 +36,20 @@ def cases():
 
 
 def pytest_generate_tests(metafunc):
+    # ONNX takes ten seconds to build its cases, which the quick tests should not wait for.
+    names = [] if metafunc.config.getoption("markexpr") == "not slow" else sorted(cases())
     if "name" in metafunc.fixturenames:
-        # ONNX takes ten seconds to build its cases, which the quick tests should not wait for.
-        quick = metafunc.config.getoption("markexpr") == "not slow"
-        metafunc.parametrize("name", [] if quick else sorted(cases()))
+        metafunc.parametrize("name", names)
+    if "resizable" in metafunc.fixturenames:
+        metafunc.parametrize("resizable", [name for name in names if is_resizable(name)])
+
+
+def is_resizable(name):
+    """One node that runs in shaders, and takes and gives tensors alone."""
+    if name in LISTED or "expanded" in name or (model := cases()[name].model) is None:
+        return False
+    ends = [*model.graph.input, *model.graph.output]
+    return bool(model.graph.input) and all(end.type.HasField("tensor_type") for end in ends)
 
 
 @pytest.fixture(scope="module", params=["compute", "fragment"])
@@ -106,6 +120,23 @@ def test_case(name, stage_device):
         raise AssertionError(f"the outcome is {found!r}, not {group['outcome']!r}") from error
     if found in ("refused", "differs"):
         pytest.xfail(group["reason"])
+
+
+def test_case_at_other_sizes(resizable, stage_device):
+    """Each size of the data becomes a symbol. Replays must equal fresh sessions, errors too."""
+    model, ((inputs, _), *_) = copy.deepcopy(model_and_data(cases()[resizable]))
+    for end in (*model.graph.input, *model.graph.output):
+        for axis in end.type.tensor_type.shape.dim:
+            axis.Clear()
+    feeds = {end.name: as_value(x) for end, x in zip(model.graph.input, inputs, strict=True)}
+    # Integer vectors are axes, pads and the like, whose length follows a rank.
+    data = {k: x for k, x in feeds.items() if x.ndim > 1 or x.dtype != np.int64}
+    sizes, pick = sorted({size for x in data.values() for size in x.shape}), random.Random(0)
+    changes = [{size: size * factor for size in sizes} for factor in (1, 2, 3)]
+    changes += [{size: size + step} for size in sizes[:4] for step in (1, 6)]
+    changes += [{size: pick.choice([0, 1, size, size + 3]) for size in sizes} for _ in range(2)]
+    runs = [feeds | run for change in changes if (run := resized(data, change, False)) is not None]
+    assert fault_in_sequence(stage_device, model, [*runs, feeds], Counter()) is None
 
 
 def test_every_listed_case_exists_once():

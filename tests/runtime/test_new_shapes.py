@@ -229,3 +229,11 @@ def test_a_profile_has_the_figures_of_its_own_shape(compute_device):
         for rows in (4, 6, 9):
             (kernel,) = session.profile({"x": normal(rows, 8)}).kernels
             assert (kernel.flops, kernel.byte_count) == (2 * rows * 64, 4 * (2 * rows * 8 + 64))
+
+
+def test_rows_that_start_at_multiples_of_four_but_end_between_them(device):
+    """Four neighbours are one fetch only if no row ends among them."""
+    nodes = [node("Slice", "x start end axis", "rows"), node("Neg", "rows")]
+    runs = [{"x": normal(rows, size)} for rows, size in [(3, 8), (5, 12), (4, 16), (6, 9), (2, 8)]]
+    for end in (-2, -4):
+        check(device, nodes, runs, {"start": [0], "end": [end], "axis": [1]})
