@@ -29,9 +29,13 @@ def test_every_released_name_takes_the_same_calls(interface, listing):
     assert released.keys() - interface.keys() == set()
     for name, then in released.items():
         if then is not None:
-            added = [parameter for parameter in interface[name] if parameter not in then]
-            assert [parameter for parameter in interface[name] if parameter in then] == then, name
-            assert all(kind == "KEYWORD_ONLY" and default for _, kind, default in added), name
+            now = interface[name]
+            assert [parameter for parameter in now if parameter in then] == then, name
+            # A new parameter is optional, and takes no position that an old one had.
+            for index, (_, kind, default) in enumerate(now):
+                if now[index] not in then:
+                    is_last = not any(parameter in then for parameter in now[index:])
+                    assert default and (kind == "KEYWORD_ONLY" or is_last), name
 
 
 def test_a_pickle_without_a_format_number_opens_whole():
