@@ -61,13 +61,13 @@ def test_wheel_holds_every_source_file(wheel):
             "webgl_engine": "webgl_engine",
             "shaders": "webgl_engine/shaders",
         }.items()
-        for path in (ROOT / folder).rglob("*.*")
-        if path.suffix != ".pyc"
+        for path in (ROOT / folder).rglob("*")
+        if path.is_file() and path.suffix != ".pyc"
     }
     names = set(zipfile.ZipFile(wheel).namelist())
     assert "webgl_engine/py.typed" in names
     assert any(name.endswith("LICENSE") for name in names)
-    assert {name for name in names if ".dist-info/" not in name} == expected
+    assert {name for name in names if name.startswith("webgl_engine/")} == expected
 
 
 @pytest.mark.slow

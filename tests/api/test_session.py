@@ -10,7 +10,7 @@ import pytest
 from support import assert_same, make_model, node, normal
 
 import webgl_engine as we
-from webgl_engine.api.io_binding import OrtValue
+from webgl_engine.api.ort_value import OrtValue
 from webgl_engine.errors import ClosedError, InvalidArgumentError, LimitError, UnsupportedError
 
 TEXT = """

@@ -1,65 +1,24 @@
-"""onnxruntime's way of keeping values on a device, in terms of Tensors."""
+"""onnxruntime's way of keeping a run's feeds and results in place."""
 
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-
-from webgl_engine.api.tensor import Tensor
-from webgl_engine.errors import InvalidArgumentError, UnsupportedError
-from webgl_engine.runtime.values import map_tensors, unwrap
-from webgl_engine.tensors.dtypes import Array, element_type
-
-
-class OrtValue:
-    """An array, which stays the caller's own, or an output that is still on the GPU."""
-
-    def __init__(self, content: Any) -> None:
-        self.content = content
-
-    @classmethod
-    def ortvalue_from_numpy(
-        cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0
-    ) -> "OrtValue":
-        return cls(numpy_obj)
-
-    def numpy(self) -> Any:
-        if isinstance(self.content, np.ndarray):
-            return self.content
-        return map_tensors(lambda tensor: unwrap(np.asarray(tensor)), self.content)
-
-    def update_inplace(self, array: Array) -> None:
-        held = self.content
-        if (array.dtype, array.shape) != (held.dtype, held.shape):
-            raise InvalidArgumentError(
-                f"{array.dtype}{list(array.shape)} cannot replace {held.dtype}{list(held.shape)}"
-            )
-        if isinstance(held, np.ndarray):
-            held[...] = array
-        else:
-            self.content = Tensor(array)
-
-    def is_tensor(self) -> bool:
-        return isinstance(self.content, np.ndarray | Tensor)
-
-    def shape(self) -> list[int]:
-        return list(self.content.shape)
-
-    def data_type(self) -> str:
-        return f"tensor({element_type(self.content.dtype).onnx_name})"
-
-    def device_name(self) -> str:
-        """Always "cpu": callers take any other name to mean CUDA."""
-        return "cpu"
+from webgl_engine.api.ort_value import OrtValue, TypeKey, describe, value_at_address
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.tensors.dtypes import Array
 
 
 class IOBinding:
-    """The feeds and the wanted outputs of `session.run_with_iobinding`."""
+    """The feeds and the outputs of `session.run_with_iobinding`.
 
-    def __init__(self) -> None:
+    Every run writes into the same `OrtValue` for an output, until that output is bound again.
+    """
+
+    def __init__(self, session: object = None) -> None:
         self.feeds: dict[str, Any] = {}
-        # The value that each output is to be written into, if there is one.
-        self.targets: dict[str, OrtValue | None] = {}
-        self._outputs: list[OrtValue] = []
+        self.outputs: dict[str, OrtValue] = {}
+        # The outputs whose values the caller brought, and whose types and shapes are thus fixed.
+        self._preallocated: set[str] = set()
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         self.feeds[name] = arr_on_cpu
@@ -67,48 +26,62 @@ class IOBinding:
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.feeds[name] = ortvalue
 
-    def bind_input(self, name: str, *arguments: object, **keywords: object) -> NoReturn:
-        raise UnsupportedError(f"{name!r} cannot be bound to a pointer: bind an array or OrtValue")
+    def bind_input(self, name: str, *arguments: Any, **keywords: Any) -> None:
+        """Bind memory, given as `device_type, device_id, element_type, shape, buffer_ptr`."""
+        self.feeds[name] = value_at_address(*arguments, **keywords)
 
     def bind_output(
         self,
         name: str,
         device_type: str = "cpu",
         device_id: int = 0,
-        element_type: object = None,
-        shape: object = None,
+        element_type: TypeKey | None = None,
+        shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        if buffer_ptr is not None:
-            self.bind_input(name)
-        self.targets[name] = None
+        if buffer_ptr is None:
+            self.bind_ortvalue_output(name, OrtValue(None))
+        elif element_type is None or shape is None:
+            raise InvalidArgumentError(f"the memory for {name!r} needs an element_type and a shape")
+        else:
+            value = value_at_address(device_type, device_id, element_type, shape, buffer_ptr)
+            self.bind_ortvalue_output(name, value)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self.targets[name] = ortvalue
+        if not isinstance(ortvalue, OrtValue):
+            raise InvalidArgumentError(f"{name!r} needs an OrtValue, not {describe(ortvalue)}")
+        self.outputs[name] = ortvalue
+        if ortvalue.is_tensor():
+            self._preallocated.add(name)
+        else:
+            self._preallocated.discard(name)
 
     def receive(self, results: list[Any]) -> None:
-        outputs = []
-        for target, result in zip(self.targets.values(), results, strict=True):
-            if target is not None:
-                target.update_inplace(result.numpy())
-            outputs.append(target or OrtValue(result))
-        self._outputs = outputs
+        """Take a run's results, or none of them if one does not fit."""
+        named = dict(zip(self.outputs, results, strict=True))
+        for name, value in self.outputs.items():
+            if name in self._preallocated and not value.fits(named[name]):
+                raise InvalidArgumentError(
+                    f"output {name!r} is {describe(named[name])}, "
+                    f"but is bound to {describe(value.content)}"
+                )
+        for name, value in self.outputs.items():
+            value.assign(named[name])
 
     def get_outputs(self) -> list[OrtValue]:
-        return list(self._outputs)
+        return list(self.outputs.values())
+
+    get_outputs_as_ortvaluevector = get_outputs
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [
-            value.content.copy() if isinstance(value.content, np.ndarray) else value.numpy()
-            for value in self._outputs
-        ]
+        return [value.copy_to_host() for value in self.outputs.values()]
 
     def clear_binding_inputs(self) -> None:
         self.feeds.clear()
 
     def clear_binding_outputs(self) -> None:
-        self.targets.clear()
-        self._outputs = []
+        self.outputs.clear()
+        self._preallocated.clear()
 
     def synchronize_inputs(self) -> None:
         """Nothing to wait for: a read waits by itself."""

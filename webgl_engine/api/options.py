@@ -77,6 +77,12 @@ class SessionOptions:
     def register_custom_ops_library(self, path: str) -> NoReturn:
         raise UnsupportedError(f"the operators in {path!r} are onnxruntime's and cannot run here")
 
+    def add_provider(self, name: str, options: Mapping[str, str]) -> None:
+        """Whichever is named, this engine runs the model."""
+
+    def set_provider_selection_policy(self, policy: object) -> None:
+        """As `add_provider`."""
+
 
 @dataclass
 class RunOptions:
@@ -94,6 +100,9 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
+
+    def add_active_adapter(self, adapter: object) -> NoReturn:
+        raise UnsupportedError("add_active_adapter: feed an adapter's weights as inputs instead")
 
 
 def _entry(entries: Mapping[str, str], key: str) -> str:

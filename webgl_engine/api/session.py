@@ -4,14 +4,16 @@ import copy
 import functools
 import logging
 import numbers
+import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, cast
 
 import numpy as np
 
 from webgl_engine.api.device import Device, checked
-from webgl_engine.api.io_binding import IOBinding, OrtValue
+from webgl_engine.api.io_binding import IOBinding
 from webgl_engine.api.node_arg import NodeArg
 from webgl_engine.api.options import (
     GraphOptimizationLevel,
@@ -22,8 +24,9 @@ from webgl_engine.api.options import (
     check_providers,
     get_available_providers,
 )
+from webgl_engine.api.ort_value import OrtValue
 from webgl_engine.api.tensor import Tensor, device_of
-from webgl_engine.errors import EngineError, InvalidArgumentError, ModelError
+from webgl_engine.errors import EngineError, InvalidArgumentError, ModelError, UnsupportedError
 from webgl_engine.graph.load.model import ModelMetadata
 from webgl_engine.graph.load.source import ModelSource
 from webgl_engine.runtime.engine import Engine
@@ -41,6 +44,8 @@ logger = logging.getLogger(__name__)
 PICKLE_FORMAT = 2
 _FORMAT, _SPEC, _ENGINE = (f"_InferenceSession__{name}" for name in ("format", "spec", "engine"))
 _ONNXRUNTIME_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+# Its threads start when `run_async` first needs them, and finish their runs before Python exits.
+_BACKGROUND = ThreadPoolExecutor(thread_name_prefix="webgl_engine")
 
 
 class InferenceSession:
@@ -50,6 +55,9 @@ class InferenceSession:
     the CPU, with a warning. `precision="float16"` keeps weights and activations in half floats.
     The other arguments are onnxruntime's, whose name for `model` is `path_or_bytes`.
     """
+
+    # Private in onnxruntime, but libraries read it.
+    _model_path: str | None = None
 
     # Libraries subclass sessions, so the attributes have names that theirs cannot clash with.
     def __init__(
@@ -72,6 +80,8 @@ class InferenceSession:
         if level is None:
             raise InvalidArgumentError(f"sess_options must be SessionOptions, not {sess_options!r}")
         check_providers(providers, provider_options)
+        if isinstance(source, str | os.PathLike):
+            self._model_path = os.fspath(source)
         self.__options = sess_options or SessionOptions()
         self.__spec = SessionSpec(
             source,
@@ -209,6 +219,19 @@ class InferenceSession:
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {name: {} for name in self.get_providers()}
 
+    # These too are private in onnxruntime, and read by libraries.
+    @functools.cached_property
+    def _providers(self) -> list[str]:
+        return self.get_providers()
+
+    @functools.cached_property
+    def _provider_options(self) -> dict[str, dict[str, str]]:
+        return self.get_provider_options()
+
+    @functools.cached_property
+    def _sess_options(self) -> SessionOptions:
+        return self.__options
+
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
@@ -219,16 +242,51 @@ class InferenceSession:
 
     disable_fallback = enable_fallback
 
+    def end_profiling(self) -> str:
+        """The name of the profile's file, which is empty if none was asked for."""
+        if self.__options.enable_profiling:
+            raise UnsupportedError("end_profiling has no file to give: use session.profile(feeds)")
+        return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """`run` in another thread, which then calls `callback(results, user_data, error)`.
+
+        `error` is "" or, with no results, a message. Fed arrays are in use until that call.
+        """
+        names, feeds = copy.copy(output_names), dict(self.__within_reach(input_feed))
+
+        def work() -> None:
+            try:
+                results, message = self.run(names, feeds, run_options), ""
+            except Exception as error:
+                results, message = [], str(error) or repr(error)
+            try:
+                callback(results, user_data, message)
+            except Exception:
+                logger.exception("the callback of run_async failed")
+
+        _BACKGROUND.submit(work)
+
     def io_binding(self) -> IOBinding:
-        return IOBinding()
+        return IOBinding(self)
 
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         _check_not_terminated(run_options)
-        if not iobinding.targets:
+        if not iobinding.outputs:
             raise InvalidArgumentError("no output is bound")
-        iobinding.receive(self.run_tensors(list(iobinding.targets), iobinding.feeds))
+        iobinding.receive(self.run_tensors(list(iobinding.outputs), iobinding.feeds))
 
     def run_with_ort_values(
         self,

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 from webgl_engine.cli import common
+from webgl_engine.compat.stand_in import METADATA_FOLDER
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.gl.platform.selection import DEVICE_VARIABLE, STAGE_VARIABLE
 
@@ -29,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if not args.program:
         raise InvalidArgumentError("name a script to run, as in `webgl-engine exec app.py`")
-    folders = [str(Path(__file__).with_name("stand_in")), os.environ.get("PYTHONPATH", "")]
+    stand_in = str(Path(__file__).with_name("stand_in"))
+    folders = [stand_in, METADATA_FOLDER, os.environ.get("PYTHONPATH", "")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
     for name, value in ((DEVICE_VARIABLE, args.device), (STAGE_VARIABLE, args.stage)):
         if value is not None:
