@@ -76,7 +76,10 @@ class _Input:
         items = data if "seq(" in self._info.type else [data]
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise self._mismatch(f"{self._info.type}, maps as dicts", type(data).__name__)
-        return from_host(data, self._info.name)
+        # Python's numbers have no type of their own, so they take the declared one.
+        value_type = self._info.type.rpartition("tensor(")[2].rstrip(")")
+        typed = [dict(zip(m, to_array(list(m.values()), value_type), strict=True)) for m in items]
+        return from_host(typed if items is data else typed[0], self._info.name)
 
     def _tensor(self, data: Any) -> View:
         info = self._info

@@ -1,4 +1,4 @@
-"""Running a node on the CPU, through onnx's reference evaluator."""
+"""Running a node on the CPU: in onnx's reference evaluator, unless `ml` has the operator."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from webgl_engine.errors import InvalidArgumentError, LimitError, UnsupportedError
+from webgl_engine.graph.evaluate import ml
 from webgl_engine.graph.evaluate.reference_guards import GUARDS
 from webgl_engine.graph.exporting import node_proto
 from webgl_engine.graph.ir import Node
@@ -29,8 +30,12 @@ def reference_function(node: Node) -> Callable[..., list[Any]]:
     opset = max(node.opset, _FIRST_EVALUATED.get(node.op_type, 0))
     node = replace(node, inputs=list(node.inputs), outputs=list(node.outputs), opset=opset)
 
+    own = ml.find_operator(node)
+
     @cache
     def evaluator() -> Any:
+        if own is not None:
+            return own(**node.attributes)
         # The import alone takes a good part of a second.
         from onnx.reference import ReferenceEvaluator
 
@@ -49,6 +54,8 @@ def reference_function(node: Node) -> Callable[..., list[Any]]:
     def run(*values: Any) -> list[Any]:
         try:
             with np.errstate(all="ignore"):
+                if own is not None:
+                    return list(evaluator()(*values))
                 if not node.domain and node.op_type in GUARDS:
                     values = GUARDS[node.op_type](node, *values) or values
                 feeds = dict.fromkeys(names) | dict(zip(names, values, strict=False))

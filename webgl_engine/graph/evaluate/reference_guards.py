@@ -10,7 +10,7 @@ import numpy as np
 
 from webgl_engine.graph.ir import Node
 from webgl_engine.tensors.desc import normalize_axis
-from webgl_engine.tensors.dtypes import FLOAT32, Array, kind_of
+from webgl_engine.tensors.dtypes import FLOAT32, STRING, Array, as_dtype, kind_of
 
 
 def _flatten(node: Node, x: Array) -> None:
@@ -57,7 +57,22 @@ def _dequantize(
     return x.astype(FLOAT32), scale, zero_point.astype(FLOAT32)
 
 
+def _cast(node: Node, x: Array) -> tuple[Array] | None:
+    """The evaluator spells numbers as Python does, and onnxruntime as C does."""
+    source, target = kind_of(x.dtype), kind_of(as_dtype(node.attributes["to"]))
+    if target == "string" and source in ("float", "bool"):
+        texts = [
+            f"{float(value):.8g}".replace("nan", "NaN").replace("inf", "INF") for value in x.flat
+        ]
+    elif source == "string" and target in ("int", "uint"):
+        texts = [text.partition(".")[0] for text in x.flat]
+    else:
+        return None
+    return (np.array(texts, STRING).reshape(x.shape),)
+
+
 GUARDS: dict[str, Callable[..., tuple[Any, ...] | None]] = {
+    "Cast": _cast,
     "DequantizeLinear": _dequantize,
     "EyeLike": _matrices,
     "Flatten": _flatten,
