@@ -1,0 +1,38 @@
+"""Python environments with the `libraries` extra of setup.cfg, kept in build/ between runs."""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+from filelock import FileLock
+
+ROOT = Path(__file__).parents[2]
+FOLDER = ROOT / "build" / "libraries"
+
+
+def run(*command):
+    # Python must keep what it compiles, or every process spends half a minute on its imports.
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def interpreters():
+    """Two Pythons with the same packages, except that the second has no onnxruntime."""
+    whole, bare = FOLDER / "with-onnxruntime", FOLDER / "without-onnxruntime"
+    stamp, wanted = FOLDER / "installed", sys.version + (ROOT / "setup.cfg").read_text()
+    with FileLock(FOLDER.with_suffix(".lock")):
+        if not stamp.exists() or stamp.read_text() != wanted:
+            shutil.rmtree(FOLDER, ignore_errors=True)
+            venv.create(whole, symlinks=True, with_pip=True)
+            run(whole / "bin/pip", "install", "--no-compile", "--editable", f"{ROOT}[libraries]")
+            venv.create(bare, symlinks=True)
+            for package in whole.glob("lib/*/site-packages/*"):
+                if not package.name.startswith("onnxruntime"):
+                    (bare / package.relative_to(whole)).symlink_to(package)
+            stamp.write_text(wanted)
+    return whole / "bin/python", bare / "bin/python"
