@@ -87,7 +87,6 @@ def test_errors_are_caught_by_their_onnxruntime_names(stand_in, tmp_path):
 def test_tools_can_be_imported_and_fail_by_name_when_used(stand_in):
     import onnxruntime.tools.symbolic_shape_infer
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_dynamic
-    from onnxruntime.quantization.registry import QDQRegistry
     from onnxruntime.transformers.onnx_model import OnnxModel
 
     class Reader(CalibrationDataReader):
@@ -102,7 +101,7 @@ def test_tools_can_be_imported_and_fail_by_name_when_used(stand_in):
     inference = onnxruntime.tools.symbolic_shape_infer.SymbolicShapeInference
     uses = {
         "quantization.quantize_dynamic": lambda: quantize_dynamic("a.onnx", "b.onnx"),
-        "quantization.registry.QDQRegistry": lambda: list(QDQRegistry),
+        "quantization.QuantType": lambda: list(QuantType),
         "transformers.onnx_model.OnnxModel": lambda: Model(None),
         "tools.symbolic_shape_infer.SymbolicShapeInference.infer_shapes": inference.infer_shapes,
         "SparseTensor.sparse_coo_from_numpy": onnxruntime.SparseTensor.sparse_coo_from_numpy,

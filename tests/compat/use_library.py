@@ -62,6 +62,10 @@ def use_optimum(folder):
     from optimum import onnxruntime as optimum
     from transformers import AutoTokenizer
 
+    # It imports its parts on demand, and some of them import onnxruntime's tools.
+    for name in optimum.__all__:
+        getattr(optimum, name)
+
     words = AutoTokenizer.from_pretrained(folder / "minilm")(TEXTS, padding=True)
     words = words.convert_to_tensors("pt")
     ids = torch.tensor([[5, 17, 42, 8, 99], [3, 3, 64, 21, 7]])

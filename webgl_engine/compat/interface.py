@@ -75,6 +75,12 @@ def modules() -> dict[str, dict[str, Any]]:
         "onnxruntime.capi._pybind_state": top | _ERRORS,
         "onnxruntime.capi.onnxruntime_inference_collection": top | {"Session": InferenceSession},
         "onnxruntime.capi.onnxruntime_pybind11_state": top | _ERRORS,
+        # The operators that can be quantised here, which optimum lists when it is imported.
+        "onnxruntime.quantization.registry": {
+            "IntegerOpsRegistry": {},
+            "QDQRegistry": {},
+            "QLinearOpsRegistry": {},
+        },
         "onnxruntime.transformers.io_binding_helper": {"TypeHelper": TypeHelper},
     }
 
