@@ -118,8 +118,10 @@ def measure(name: str, case: Case) -> Iterator[Fields]:
         samples = []
         warm_up()
         for call in calls:
-            run = partial(peer.run, stream.feeds(call))
-            samples.append([timing.once_ms(run) for _ in range(1 + repeated)][-1])
+            # Each call has feeds of its own, so that none finds them in the processor's cache.
+            for _ in range(1 + repeated):
+                elapsed = timing.once_ms(partial(peer.run, stream.feeds(call)))
+            samples.append(elapsed)
         return samples
 
     before = peer.device.stats() if isinstance(peer, Engine) else None

@@ -65,10 +65,10 @@ def a_value_follows_every_run(session, rt):
 
 
 @script
-def an_array_follows_but_a_copy_does_not(session, rt):
+def memory_that_was_handed_out_follows_but_a_copy_does_not(session, rt):
     binding = bound(session, "y")
     (y,) = run(session, binding)
-    (copied,), shared, address = binding.copy_outputs_to_cpu(), y.numpy(), y.data_ptr()
+    (copied,), address, shared = binding.copy_outputs_to_cpu(), y.data_ptr(), y.numpy()
     (later,), own = binding.copy_outputs_to_cpu(), np.array(y)
     run(session, binding, x=B)
     yield from (copied, shared, later, own, y.data_ptr() == address)
@@ -95,6 +95,7 @@ def an_output_is_its_own_next_input(session, rt):
     for _ in range(3):
         run(session, binding)
     yield state
+    assert state.data_ptr()
     state.numpy()[0] = 5
     yield from run(session, binding)
 
@@ -263,3 +264,8 @@ def test_memory_that_cannot_be_shared_is_refused():
 def test_bits_are_read_as_an_onnx_type():
     value = OrtValue.ortvalue_from_numpy_with_onnx_type(np.uint16([0x3FC0]), 16)
     assert_same(value.numpy(), np.array([1.5], ml_dtypes.bfloat16))
+
+
+def test_arrays_from_earlier_runs_keep_their_values(session):
+    binding = bound(session, "y")
+    assert_same([run(session, binding, x=x)[0].numpy() for x in (A, B, C)], [-A, -B, -C])

@@ -48,6 +48,8 @@ def is_resizable(name):
     """One node that runs in shaders, and takes and gives tensors alone."""
     if name in LISTED or "expanded" in name or (model := cases()[name].model) is None:
         return False
+    if model.graph.node[0].op_type == "CausalConvWithState":
+        return False  # ONNX builds its function body from the declared sizes.
     ends = [*model.graph.input, *model.graph.output]
     return bool(model.graph.input) and all(end.type.HasField("tensor_type") for end in ends)
 

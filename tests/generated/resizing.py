@@ -63,6 +63,8 @@ def disagreement(actual, expected, values=True):
         texts = [x if isinstance(x, str) else "a result" for x in (actual, expected)]
         return None if texts[0] == texts[1] else f"{texts[0]}, for {texts[1]}"
     for got, wanted in zip(actual, expected, strict=True):
+        if (got.dtype, got.shape, got.tobytes()) == (wanted.dtype, wanted.shape, wanted.tobytes()):
+            continue
         if (values or got.shape != wanted.shape) and (problem := difference(got, wanted)):
             return problem
     return None

@@ -130,3 +130,16 @@ def test_an_integer_divisor_of_zero(device, op_type, dtype, source):
     session = we.InferenceSession(make_model(nodes, right, weights), device=device)
     with session, pytest.raises(InvalidArgumentError, match=f"{op_type} 'n': a divisor.* is zero"):
         session.run(None, right | {"d": dtype([2, 0]), "rows": normal(0, 1)})
+
+
+def test_uploaded_indices_need_no_shader_to_check_them(device):
+    model = make_model(node("Gather", "table i"), {"i": np.int64([0, 0])}, {"table": TABLE})
+    with we.InferenceSession(model, device=device) as session:
+        right, wrong = (we.Tensor(np.int64(i)).to(device) for i in ([5, -6], [5, -7]))
+        before = device.stats().dispatches
+        assert_same(session.run(None, {"i": right}), [TABLE[[5, 0]]])
+        assert device.stats().dispatches - before <= 2
+        with pytest.raises(InvalidArgumentError, match="index -7"):
+            session.run(None, {"i": wrong})
+        first = wrong.view(wrong.desc.slice(0, 0, 1))
+        assert_same(session.run(None, {"i": first}), [TABLE[5:]])

@@ -21,8 +21,7 @@ TypeKey: TypeAlias = npt.DTypeLike | int
 class OrtValue:
     """An array, which stays the caller's own, or an output that is still on the GPU.
 
-    onnxruntime hands out a value's own memory. So a tensor moves to the host, and stays there,
-    when `numpy` or `data_ptr` first asks for that memory.
+    A tensor moves to the host, and stays there, when `data_ptr` or DLPack asks for its memory.
     """
 
     def __init__(self, content: Any) -> None:
@@ -102,11 +101,8 @@ class OrtValue:
     # The values
 
     def numpy(self) -> Any:
-        """A tensor's own memory, which later runs and updates write to."""
-        if not self.is_tensor():
-            return self.copy_to_host()
-        self.content = np.asarray(self.content)
-        return self.content
+        """The array that the value holds, or else a copy, which later runs leave alone."""
+        return self.content if isinstance(self.content, np.ndarray) else self.copy_to_host()
 
     def data_ptr(self) -> int:
         _addressable(self._tensor().dtype)
@@ -117,7 +113,8 @@ class OrtValue:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **keywords: Any) -> Any:
-        return np.asarray(self).__dlpack__(**keywords)
+        self.content = np.asarray(self._tensor())
+        return self.content.__dlpack__(**keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()

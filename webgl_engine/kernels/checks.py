@@ -40,7 +40,10 @@ def _check(ctx: OpContext, tensor: View, check: RangeCheck) -> None:
     storage, tape = tensor.storage, ctx.handler.tape
     if not tensor.size:
         return
-    if storage.load is None:
+    extremes_tell = storage.extremes is not None and len(check.low) == 1 and check.ignored is None
+    if tape and extremes_tell and tensor.desc.is_whole(storage.shape):
+        tape.checks.append((tensor, check))
+    elif storage.load is None:
         _check_in_shaders(ctx, tensor, check)
     elif tape is not None and storage.origin is Origin.RUN:
         tape.checks.append((tensor, check))

@@ -89,9 +89,10 @@ def make_plan(steps: Sequence[Step], outputs: Sequence[Slot]) -> tuple[Plan, lis
 
 def single_launch(shader: Shader, launch: Launch) -> Plan:
     """The plan that reads a texture for each of the shader's samplers, and writes one more."""
-    count = len(shader.samplers)
-    command = Command(shader, *launch, tuple(range(count)), (count,), Barrier.NONE, False)
-    return Plan((command,), ~Barrier.NONE if shader.is_compute else Barrier.NONE)
+    hazards, count = Hazards(), len(shader.samplers)
+    reads, writes = tuple(range(count)), (count,)
+    barrier = hazards.dispatch(reads, writes) if shader.is_compute else hazards.settle()
+    return Plan((Command(shader, *launch, reads, writes, barrier, False),), hazards.settle())
 
 
 def _cost(step: Step) -> Cost:

@@ -126,7 +126,8 @@ class Recording:
     def replay(self, ctx: OpContext, sized: Sized, inputs: list[Storage]) -> dict[str, Value]:
         handler = ctx.handler
         for (number, desc), check in sized.checks:
-            check.test(desc.view_of(inputs[cast(int, number)].array()))
+            fed = inputs[cast(int, number)]
+            check.test(desc.view_of(fed.array()) if fed.extremes is None else fed.extremes)
         commands = self._commands or self._link(handler)
         storages = inputs + [ctx.draw_key(generator).storage for generator in self._keys]
         storages += sized.tables

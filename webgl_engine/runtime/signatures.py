@@ -47,7 +47,8 @@ class RunSignature:
             )
         home = storage.home
         place = self._places.setdefault(storage, len(self._places))
-        return place, storage.dtype, len(storage.shape), home and (home.layout, home.spec[:2])
+        held = home and (home.layout, home.spec[:2], storage.extremes is None)
+        return place, storage.dtype, len(storage.shape), held
 
 
 class Numbers:
@@ -145,4 +146,6 @@ def _without_data(storage: Storage, shape: Shape) -> Storage:
         return Storage(storage.dtype, shape, load=needs_results, name=storage.name)
     texels = ceil_div(prod(home.layout.stored_shape(shape)), home.layout.lanes(home.dtype))
     data = TextureData(home.dtype, shape, home.layout, home.spec._replace(texels=texels))
-    return Storage(storage.dtype, shape, home=data, name=storage.name)
+    copy = Storage(storage.dtype, shape, home=data, name=storage.name)
+    copy.extremes = storage.extremes
+    return copy

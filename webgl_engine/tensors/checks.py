@@ -35,6 +35,11 @@ class RangeCheck(NamedTuple):
         return True
 
     def test(self, values: Array) -> None:
+        if len(self.low) == 1 and values.size:
+            # The usual case, in half the time.
+            least, greatest = np.minimum.reduce(values, None), np.maximum.reduce(values, None)
+            if self.low[0] <= least and greatest < self.high[0] + 1:
+                return
         if self.low:
             lows, highs = (self.low, self.high) if self.low[1:] else (self.low[0], self.high[0])
             wrong = (values < lows) | (values >= np.add(highs, 1))

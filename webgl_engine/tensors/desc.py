@@ -248,6 +248,8 @@ class TensorDesc:
 
     def view_of(self, storage: Array) -> Array:
         """This view over a contiguous array, without a copy."""
+        if storage.shape == self.shape and self.strides == row_major_strides(self.shape):
+            return storage
         size = prod(self.shape)
         if not size:
             return np.empty(self.shape, self.dtype)

@@ -22,9 +22,10 @@ from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.plans.plan import Filling, Plan, make_plan
 from webgl_engine.plans.steps import Operand, build_step
 from webgl_engine.tensors.desc import TensorDesc
-from webgl_engine.tensors.dtypes import Array, DType, Shape, as_dtype
+from webgl_engine.tensors.dtypes import INT32, INT64, Array, DType, Shape, as_dtype
 from webgl_engine.tensors.resizing import filled
 from webgl_engine.tensors.sizes import derive, same
+from webgl_engine.textures.host_arrays import HostArrays
 from webgl_engine.textures.manager import DeviceLike, Lease, TensorManager
 from webgl_engine.textures.tape import Tape
 from webgl_engine.textures.tensor import Origin, Storage, Table, TextureData, View
@@ -65,6 +66,7 @@ class InferenceHandler:
         # By tensor, then by view and layout. It ends with the last view of the tensor.
         self._cache = weakref.WeakKeyDictionary[Storage, LRUCache[Hashable, Any]]()
         self._handed_out = weakref.WeakValueDictionary[Hashable, TextureData]()
+        self._host_arrays = HostArrays()
         self.tape: Tape | None = None
         self.timings: list[Timing] | None = None
         # Whether the caller is to keep the results of the run under way on the GPU.
@@ -147,14 +149,11 @@ class InferenceHandler:
         self, data: TextureData, source: View | None = None, *, brief: bool = False
     ) -> TextureData:
         """Give the data its texture, and upload the values of a `source` on the host to it."""
-        manager, flat = self.manager, data.spec.width == FLAT
         is_weight = source is not None and source.storage.origin is Origin.MODEL
         brief = brief or (source is None and not self._keeps_results)
-        lease = Lease(self.device, manager.reserve(self._owner, pooled=not is_weight, brief=brief))
-        manager.ensure(lease.id, data.dtype, data.shape, layout=data.layout, flat=flat)
-        if source is not None:
-            manager.upload(lease.id, data.layout.arrange(source.on_host()))
-        data.lease, data.awaits_upload = lease, False
+        values = None if source is None else data.layout.arrange(source.on_host())
+        number = self.manager.allocate(self._owner, data, values, pooled=not is_weight, brief=brief)
+        data.lease, data.awaits_upload = Lease(self.device, number), False
         return data
 
     def hand_over(self, tensor: View, verdicts: Sequence[Verdict] = ()) -> View:
@@ -162,7 +161,9 @@ class InferenceHandler:
         home = tensor.storage.home
         if home is None:
             home = self.allocate(self.new_data(tensor.dtype, tensor.shape, UNPACKED), tensor)
-            tensor = Storage.lying_in(home).view()
+            values, tensor = tensor.on_host(), Storage.lying_in(home).view()
+            if values.size and values.dtype in (INT32, INT64):
+                tensor.storage.extremes = np.array([values.min(), values.max()])
         assert home.lease is not None
         home.lease.outlive_owner(self.device)
         # The storage may be a feed's, which a failed check of this run must not spoil.
@@ -253,12 +254,13 @@ class InferenceHandler:
             return functools.partial(np.asarray, tensor)  # Another device has to read it.
         if not data.starts_with(tensor.desc):
             data = self._find(tensor, UNPACKED)
-        out = np.empty(tensor.shape, tensor.dtype)
+        out = self._host_arrays.empty(tensor.shape, tensor.dtype)
         return self.manager.start_download(data.live_id, out).result
 
     def dispose(self) -> None:
         """Free every texture that the handler holds."""
         self._cache.clear()
+        self._host_arrays = HostArrays()
         if self._finalizer.detach() and not self.device.context.closed:
             self.manager.release_all(self._owner)
 
@@ -394,6 +396,7 @@ class InferenceHandler:
             home = dataclasses.replace(output, held=None)
             self._write(program, inputs, [home])
             storage.load, storage.home, storage.version = None, home, storage.version + 1
+            storage.extremes = None
             self._cache.pop(storage, None)
         return output
 

@@ -20,6 +20,7 @@ from webgl_engine.gl.objects.pool import Pool
 from webgl_engine.gl.objects.stats import Stats
 from webgl_engine.gl.objects.texture import Texture, Texture2D
 from webgl_engine.gl.objects.transfers import Download, EncodedDownload
+from webgl_engine.plans.slots import Slot
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import FLOAT16, Array, DType, Shape, as_dtype
 
@@ -45,7 +46,7 @@ class _Entry:
     owner: Hashable
     pool: Pool
     pooled: bool
-    brief: bool
+    brief: bool = False
     # What lies in the texture in row-major order, a packed layout's padding included.
     dtype: DType | None = None
     shape: Shape = ()
@@ -71,14 +72,32 @@ class TensorManager:
         self._entries: dict[int, _Entry] = {}
         self._pools: dict[Hashable, Pool] = {}
 
-    def reserve(self, owner: Hashable = None, *, pooled: bool = True, brief: bool = False) -> int:
-        """A new id. Without `pooled` its texture is made to measure, as suits a weight.
+    def reserve(self, owner: Hashable = None, *, pooled: bool = True) -> int:
+        """A new id. Without `pooled` its texture is made to measure, as suits a weight."""
+        with self._context:
+            tensor_id = new_tensor_id()
+            self._entries[tensor_id] = _Entry(owner, self._pool(owner), pooled)
+            return tensor_id
+
+    def allocate(
+        self, owner: Hashable, slot: Slot, values: Array | None, *, pooled: bool, brief: bool
+    ) -> int:
+        """`reserve`, `ensure` and `upload` in one step, for a slot that needs no more checking.
 
         A `brief` id will soon be released, so it may have a texture that is far too large.
         """
         with self._context:
-            tensor_id = new_tensor_id()
-            self._entries[tensor_id] = _Entry(owner, self._pool(owner), pooled, brief)
+            layout, entry = slot.layout, _Entry(owner, self._pool(owner), pooled, brief)
+            entry.dtype = FLOAT16 if layout.half else slot.dtype
+            entry.shape = layout.stored_shape(slot.shape)
+            entry.texture = self._allocate(entry, slot.spec)
+            try:
+                if values is not None:
+                    self._write(entry, values)
+            except BaseException:
+                self._vacate(entry)
+                raise
+            self._entries[tensor_id := new_tensor_id()] = entry
             return tensor_id
 
     def register(
@@ -125,15 +144,11 @@ class TensorManager:
         *,
         keep_contents: bool = False,
         layout: Layout = UNPACKED,
-        flat: bool = False,
     ) -> "moderngl.Texture":
-        """Give the id a texture for this type and shape, and write any held upload to it.
-
-        A `flat` one is a buffer texture where it can be: faster, but no moderngl object.
-        """
+        """Give the id a texture for this type and shape, and write any held upload to it."""
         dtype, shape = as_dtype(dtype), TensorDesc(dtype, shape).shape
         layout = layout.for_rank(len(shape))
-        spec = self._context.capabilities.texture_spec(dtype, shape, layout, flat)
+        spec = self._context.capabilities.texture_spec(dtype, shape, layout, False)
         dtype, shape = FLOAT16 if layout.half else dtype, layout.stored_shape(shape)
         with self._context:
             entry = self._entry(tensor_id)
@@ -245,7 +260,8 @@ class TensorManager:
         return self._entries[tensor_id]
 
     def _allocate(self, entry: _Entry, spec: TextureSpec) -> Texture:
-        self._context.run_deferred()
+        if self._context.deferred:
+            self._context.run_deferred()
         if not entry.pooled:
             return entry.pool.new_texture(spec)
         return entry.pool.texture(spec, briefly=entry.brief)

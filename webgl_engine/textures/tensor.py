@@ -114,6 +114,8 @@ class Storage:
         self.words: Array | None = None
         # Of the checks that shaders made while they computed the values.
         self.verdicts: Sequence[Verdict] = ()
+        # The least and the greatest of integers that were uploaded: checks then need no shader.
+        self.extremes: Array | None = None
         # How often a program has overwritten the values, which outdates every cached copy.
         self.version = 0
 

@@ -125,7 +125,8 @@ class Pool:
         if not self._marks_runs and resource in self._used_in_run:
             self._used_in_run.remove(resource)
             self._run_bytes -= resource.byte_size
-        self.trim(0 if self._closed else self._limit)
+        if self.idle_bytes > self._limit or self._closed:
+            self.trim(0 if self._closed else self._limit)
 
     def trim(self, byte_limit: int = 0) -> None:
         while self.idle_bytes > byte_limit and self._idle:
