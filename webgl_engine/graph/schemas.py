@@ -43,6 +43,11 @@ def newest_opset(domain: str) -> int | None:
     return versions[1] if versions else None
 
 
+def is_standard(node: Node) -> bool:
+    """Whether the node's opset has its operator."""
+    return find_signature(node.op_type, node.domain, node.opset) is not None
+
+
 def signature_of(node: Node) -> Signature:
     newest = newest_opset(node.domain)
     domain = node.domain or "ai.onnx"
@@ -53,10 +58,15 @@ def signature_of(node: Node) -> Signature:
         )
     signature = find_signature(node.op_type, node.domain, node.opset)
     if signature is None:
-        raise ModelError(
-            f"unknown operator in {node.label}: opset {node.opset} of {domain!r} does not have it"
-        )
+        raise not_in_opset(node)
     return signature
+
+
+def not_in_opset(node: Node) -> ModelError:
+    domain = node.domain or "ai.onnx"
+    return ModelError(
+        f"unknown operator in {node.label}: opset {node.opset} of {domain!r} does not have it"
+    )
 
 
 def check_node(node: Node, attributes: Mapping[str, onnx.AttributeProto]) -> None:

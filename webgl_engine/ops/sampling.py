@@ -140,7 +140,7 @@ def roi_align(
     opset: int,
 ) -> View:
     default = "half_pixel" if opset >= 16 else "output_half_pixel"
-    transform = coordinate_transformation_mode or default
+    mode, transform = mode.lower(), coordinate_transformation_mode or default
     if mode not in ("avg", "max") or transform not in ("half_pixel", "output_half_pixel"):
         raise InvalidArgumentError(f"unknown mode {mode!r} or transformation {transform!r}")
     _require_shape("rois", rois, (batch_indices.size, 4))

@@ -43,7 +43,7 @@ class Engine:
         optimize(self.model.graph, support, fuse=spec.fuse)
         self.placements = list(support.placements(self.model.graph))
         self._policy.announce([item.node for item in self.placements if item.place == "cpu"])
-        self._inputs = Inputs(self.model.inputs)
+        self._inputs = Inputs(self.model.inputs, overridden)
         self._output_numbers = {info.name: number for number, info in enumerate(self.model.outputs)}
         self._overridable = frozenset(info.name for info in self.model.overridable)
         self._with_overrides = LRUCache[frozenset[str], Engine](_MAX_OVERRIDE_SETS)
@@ -107,9 +107,9 @@ class Engine:
         return GraphRunner(self.model.graph, self._ctx, self._policy)
 
     def _engine_for(self, feeds: Mapping[str, Any]) -> "Engine":
-        if self._overridable.isdisjoint(feeds):
+        names = self._overridable.intersection(feeds).union(self._inputs.scalars_with_axes(feeds))
+        if not names:
             return self
-        names = self._overridable.intersection(feeds)
         if names not in self._with_overrides:
             self._with_overrides[names] = Engine(self._spec, self.handler, names, self._policy)
         return self._with_overrides[names]

@@ -1,6 +1,7 @@
 """Checking what the caller feeds against what the model declares."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,19 @@ _PLAIN_DATA = (list, tuple, range, int, float, complex, str)
 class Inputs:
     """A model's inputs. A fed tensor must be on the host or on the session's device."""
 
-    def __init__(self, infos: Sequence[ValueInfo]) -> None:
-        self._inputs = {info.name: _Input(info) for info in infos}
+    def __init__(self, infos: Sequence[ValueInfo], overridden: frozenset[str]) -> None:
+        scalars = {info.name for info in infos if info.shape == []}
+        self._scalars = scalars - overridden
+        self._inputs = {
+            info.name: _Input(
+                replace(info, shape=None) if info.name in scalars & overridden else info
+            )
+            for info in infos
+        }
+
+    def scalars_with_axes(self, feeds: Mapping[str, Any]) -> list[str]:
+        """The declared scalars that are fed another shape, which onnxruntime allows."""
+        return [name for name in self._scalars if _has_axes(feeds.get(name))]
 
     def prepare(self, feeds: Mapping[str, Any]) -> dict[str, Value]:
         if feeds.keys() != self._inputs.keys():
@@ -106,6 +118,10 @@ class _Input:
 
     def _mismatch(self, expected: str, got: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"input {self._info.name!r} expects {expected}, but got {got}")
+
+
+def _has_axes(data: Any) -> bool:
+    return isinstance(data, list | tuple | range) or len(getattr(data, "shape", ())) > 0
 
 
 def _fits(shape: Sequence[int], declared: Sequence[int | str | None]) -> bool:

@@ -17,12 +17,16 @@ from webgl_engine.graph.load.functions import LocalFunctions
 from webgl_engine.graph.load.ordering import sort_nodes
 from webgl_engine.graph.load.weights import decode
 from webgl_engine.graph.names import Names
-from webgl_engine.graph.schemas import check_node
+from webgl_engine.graph.schemas import check_node, is_standard, newest_opset
 from webgl_engine.graph.value_types import declared_shape, from_proto, record_type
 from webgl_engine.limits import MAX_ELEMENTS, MAX_GRAPH_DEPTH
 from webgl_engine.tensors.dtypes import FLOAT32, INT64, STRING, Array
 
 _LITERAL_TYPES = {"float": FLOAT32, "int": INT64, "string": STRING}
+_PLAIN_TYPES = (
+    AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.STRING,
+    AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,15 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
+def literals_of(nodes: Iterable[onnx.NodeProto]) -> dict[str, onnx.NodeProto]:
+    """The Constant nodes by the name that they define. As in onnxruntime, the last one holds."""
+    return {node.output[0]: node for node in nodes if _is_literal(node)}
+
+
+def _is_literal(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Constant" and not _domain(node.domain) and len(node.output) == 1
+
+
 class Importer:
     """Converts graphs and function bodies. What it returns refers to no message."""
 
@@ -58,6 +71,8 @@ class Importer:
         self._constant = constant
 
     def main_graph(self, model: onnx.ModelProto, overridden: frozenset[str]) -> Graph:
+        if not model.opset_import:
+            raise ModelError("the model imports no opset")
         self._functions.check_expansion(model.graph)
         scope = Scope(ChainMap(), opsets_of(model.opset_import), {})
         return self._graph(model.graph, Graph([], [], []), scope, overridden)
@@ -99,18 +114,25 @@ class Importer:
         graph = replace(parent, nodes=[], inputs=[], outputs=[], constants={}, claimed_inputs=[])
         weights = {tensor.name: self._constant(tensor) for tensor in proto.initializer}
         weights |= {item.values.name: self._densify(item) for item in proto.sparse_initializer}
+        nodes = list(proto.node)
+        # A Constant node counts as a weight, and takes the place of an earlier one of its name.
+        literals = literals_of(nodes)
         for value in proto.input:
-            if value.name in overridden or value.name not in weights:
+            if value.name in overridden or not (value.name in weights or value.name in literals):
+                if not scope.depth and not isinstance(value.name, str):
+                    raise ModelError(f"the input {value.name!r} needs a name that is valid UTF-8")
                 graph.inputs.append(self._define(value.name, scope))
                 declared = from_proto(value.type)
                 graph.claimed_inputs.append(declared.shape)
                 # Only feeds are checked against their declared shapes.
-                trusted = declared._replace(shape=None) if scope.depth else declared
+                unchecked = scope.depth or (value.name in overridden and declared.shape == ())
+                trusted = declared._replace(shape=None) if unchecked else declared
                 record_type(graph, graph.inputs[-1], trusted)
         for name, constant in weights.items():
-            if name not in overridden:
+            if name not in overridden and name not in literals:
                 graph.constants[self._define(name, scope)] = constant
-        self._nodes(proto.node, graph, scope)
+        holding = {id(node) for name, node in literals.items() if name not in overridden}
+        self._nodes([n for n in nodes if id(n) in holding or not _is_literal(n)], graph, scope)
         graph.outputs = [_look_up(item.name, scope, "the graph's output") for item in proto.output]
         graph.claimed_outputs = [declared_shape(item.type) for item in proto.output]
         sort_nodes(graph)
@@ -131,7 +153,7 @@ class Importer:
             [name and self._define(name, scope, prefix) for name in p.output] for p in protos
         ]
         for proto, names in zip(protos, outputs, strict=True):
-            node = Node(proto.op_type, [], names, domain=_domain(proto.domain))
+            node = Node(f"{proto.op_type}", [], names, domain=f"{_domain(proto.domain)}")
             node.name = proto.name and f"{prefix}{proto.name}"
             label = node.label
             node.inputs = [name and _look_up(name, scope, label) for name in proto.input]
@@ -139,12 +161,16 @@ class Importer:
             if function := self._functions.called_by(proto):
                 self.inline(function, node, attributes, graph, scope)
                 continue
-            if node.domain not in scope.opsets:
-                raise ModelError(
-                    f"{label} is in the domain {node.domain or 'ai.onnx'!r}, "
-                    "for which the model imports no opset"
-                )
-            node.opset = scope.opsets[node.domain]
+            # onnxruntime reads a domain that is not imported in its newest version.
+            node.opset = scope.opsets.get(node.domain, newest_opset(node.domain) or 1)
+            if not is_standard(node):
+                # Its rewrite checks it. None takes a tensor or a graph, so those are not read.
+                node.attributes = {
+                    name: _plain(attribute) if attribute.type in _PLAIN_TYPES else None
+                    for name, attribute in attributes.items()
+                }
+                graph.nodes.append(node)
+                continue
             check_node(node, attributes)
             if node.op_type == "Constant" and not node.domain:
                 graph.constants[names[0]] = self._literal(node, attributes)

@@ -7,13 +7,13 @@ import onnx
 
 from webgl_engine.errors import InvalidArgumentError, ModelError
 from webgl_engine.graph.constants import held
+from webgl_engine.graph.contrib.lowering import lower_and_infer
 from webgl_engine.graph.ir import Constant, Graph
-from webgl_engine.graph.load.importing import Importer
+from webgl_engine.graph.load.importing import Importer, literals_of
 from webgl_engine.graph.load.source import ModelSource, Source
 from webgl_engine.graph.load.weights import Weights, decode, stored_tensors
 from webgl_engine.graph.names import Names
 from webgl_engine.graph.pruning import remove_identities
-from webgl_engine.graph.shapes.inference import Inference
 from webgl_engine.graph.value_types import declared_shape, from_proto, spell, to_proto, type_of
 from webgl_engine.tensors.dtypes import DType
 
@@ -60,8 +60,10 @@ def load_model(source: ModelSource, overridden: frozenset[str] = frozenset()) ->
     proto = origin.parse()
     stored = {tensor.name for tensor in proto.graph.initializer}
     stored.update(sparse.values.name for sparse in proto.graph.sparse_initializer)
+    stored.update(literals_of(proto.graph.node))
     defaults = stored if proto.ir_version >= _FIRST_IR_WITH_OVERRIDES else set()
-    if unknown := overridden - {v.name for v in proto.graph.input if v.name in defaults}:
+    scalars = {v.name for v in proto.graph.input if declared_shape(v.type) == ()}
+    if unknown := overridden - scalars - {v.name for v in proto.graph.input if v.name in defaults}:
         raise InvalidArgumentError(f"{sorted(unknown)} are not overridable initializers")
 
     weights = Weights(origin)
@@ -71,7 +73,7 @@ def load_model(source: ModelSource, overridden: frozenset[str] = frozenset()) ->
     for name in graph.inputs:
         if not type_of(graph, name).known:
             raise ModelError(f"the input {name!r} has no type")
-    Inference().graph(graph, {})
+    lower_and_infer(graph)
 
     fed = set(graph.inputs)
     return Model(

@@ -11,7 +11,7 @@ from webgl_engine.errors import ModelError
 from webgl_engine.graph.attributes import array_key, operator_key
 from webgl_engine.graph.exporting import node_proto
 from webgl_engine.graph.ir import Constant, Graph, Node
-from webgl_engine.graph.schemas import signature_of
+from webgl_engine.graph.schemas import is_standard, signature_of
 from webgl_engine.graph.shapes.trust import trusted_dims
 from webgl_engine.graph.shapes.validation import validate
 from webgl_engine.graph.value_types import (
@@ -54,16 +54,20 @@ class Inference:
         constants = ChainMap(graph.constants, outer)  # type: ignore[arg-type]
         for name, constant in graph.constants.items():
             record_type(graph, name, ValueType(constant.dtype, constant.shape))
-        for node in graph.nodes:
-            validate(node, graph)
-            inputs = [type_of(graph, name) for name in node.inputs]
-            if node.subgraphs():
-                outputs = self._control_flow(node, inputs, constants)
-            else:
-                outputs = self.node(node, inputs, constants)
-            for name, output in zip(node.outputs, outputs, strict=False):
-                if name:
-                    record_type(graph, name, output)
+        graph.nodes = [new for node in graph.nodes for new in self.visit(node, graph, constants)]
+
+    def visit(self, node: Node, graph: Graph, constants: Mapping[str, Constant]) -> list[Node]:
+        """Record the types of the node's outputs. A subclass may return others in its place."""
+        validate(node, graph)
+        inputs = [type_of(graph, name) for name in node.inputs]
+        if node.subgraphs():
+            outputs = self._control_flow(node, inputs, constants)
+        else:
+            outputs = self.node(node, inputs, constants)
+        for name, output in zip(node.outputs, outputs, strict=False):
+            if name:
+                record_type(graph, name, output)
+        return [node]
 
     def node(
         self, node: Node, inputs: Sequence[ValueType], constants: Mapping[str, Constant]
@@ -136,7 +140,7 @@ class Inference:
             return known._replace(shape=merge_dims(known.shape, claims.get(name)))
 
         for node in body.nodes:
-            if not node.subgraphs():
+            if is_standard(node) and not node.subgraphs():
                 outputs = self.node(node, list(map(claimed, node.inputs)), constants)
                 claims |= {n: v.shape for n, v in zip(node.outputs, outputs, strict=True) if n}
         pairs = zip(body.claimed_outputs, body.outputs, strict=True)
