@@ -139,7 +139,13 @@ def streams():
 def embeddings():
     ids, segments = whole(np.int32, 0, 20, 2, 5), whole(np.int32, 0, 2, 2, 5)
     mask = i32([[1, 1, 1, 0, 0], [1, 0, 1, 2, 1]])
-    words, places, kinds, gain, shift = stored(20, 8), stored(9, 8), stored(2, 8), stored(8), stored(8)
+    words, places, kinds, gain, shift = (
+        stored(20, 8),
+        stored(9, 8),
+        stored(2, 8),
+        stored(8),
+        stored(8),
+    )
     name = "EmbedLayerNormalization"
     add(name, ids, segments, words, places, kinds, gain, shift, mask, outputs="y lengths sum")
     inputs = ids, None, words, places, None, gain, shift
@@ -230,6 +236,7 @@ def attentions():
     inputs = q, real(2, 3, 8), real(2, 3, 8), stored(24), MASKS["a mask of keys"], None, *past
     add(f"{name} after a past", *inputs, outputs="y keys values", **causal)
     add(f"{name} with scores", *inputs, outputs="y keys values qk", **two)
+    CASES[f"{name} with scores"].model.graph.output[3].type.tensor_type.elem_type = 1
     add(f"{name} filling a cache", q, k, v, bias, outputs="y keys values", **two)
 
 
@@ -253,7 +260,9 @@ def recurrences():
     w, b = stored(6, 1, 3), stored(6)
     name, both = "CausalConvWithState", {"outputs": "y state"}
     add(name, real(2, 6, 5), w, **both)
-    add(f"{name} dilated", real(2, 6, 5), w, b, real(2, 6, 4), dilation=2, activation="silu", **both)
+    add(
+        f"{name} dilated", real(2, 6, 5), w, b, real(2, 6, 4), dilation=2, activation="silu", **both
+    )
     add(f"{name} channels last", real(2, 5, 2, 3), w, b, real(2, 2, 2, 3), channels_last=1, **both)
     qkv = real(2, 3, 16), real(2, 3, 8) / 2, real(2, 3, 12)
     both |= {"q_num_heads": 4, "kv_num_heads": 2}
@@ -289,9 +298,20 @@ def quantized():
         w = small_weights(np.int8, 5, 6, 2, 2), *scaling(0.003, 0, np.int8)
         bias = Weight(whole(np.int32, -999, 999, 5))
         add(f"QLinearConv {kind}", x, *a, *w, *y, bias, channels_last=1, pads=[1] * 4, **ties)
-    bare = scaling(0.031, None)
-    x = steps(np.int8, 3, 50)
-    add("QLinearAdd without zero points", x, *bare, x[::-1].copy(), *bare, *scaling(0.043, None), **ties)
+    x, other = steps(np.uint8, 2, 4, 6, 6), steps(np.uint8, 2, 4, 6, 6)
+    add(
+        "QLinearSigmoid without zero points", x, *scaling(0.02, None), *scaling(0.004, None), **ties
+    )
+    # Powers of two put many results on ties, where an odd zero point shows the order of the steps.
+    a, b, y = scaling(1 / 16, 128), scaling(1 / 32, 127), scaling(1 / 8, 101)
+    add("QLinearAdd on ties", x, *a, other, *b, *y)
+    add("QLinearAdd of a scalar, on ties", x, *a, fixed(255, np.uint8), *b, *y)
+    add("QLinearMul on ties", x, *a, fixed(159, np.uint8), *b, *y)
+    add("QLinearLeakyRelu on ties", x, *a, *y, alpha=0.5)
+    add("QLinearConcat on ties", *y, x, *a, other, *b, axis=1)
+    add("QLinearWhere on ties", real(6) > 0, x, *a, other, *b, *y)
+    add("QLinearAveragePool on ties", x, *y, *y, kernel_shape=[2, 2])
+    add("QLinearGlobalAveragePool on ties", steps(np.uint8, 2, 40, 2, 2), *y, *y)
     for dtype in (np.uint8, np.int16):
         kind, rows = np.dtype(dtype).name, (fixed([0.01, 0.02, 0.03]), fixed([3, 9, 100], dtype))
         add(f"QuantizeLinear {kind}", real(3, 5), *scaling(0.01, 100, dtype))
@@ -305,7 +325,9 @@ def quantized_products():
     signed, unsigned = small_weights(np.int8, 8, 5), small_weights(np.uint8, 8, 5)
     zero_points, zero = Weight(whole(np.uint8, 50, 70, 5)), fixed(120, np.uint8)
     add("MatMulIntegerToFloat", a, signed, fixed(0.02), fixed(0.01))
-    add("MatMulIntegerToFloat by column", a, unsigned, fixed(0.02), columns, zero, zero_points, bias)
+    add(
+        "MatMulIntegerToFloat by column", a, unsigned, fixed(0.02), columns, zero, zero_points, bias
+    )
     add("DynamicQuantizeMatMul", real(2, 3, 8), signed, fixed(0.01))
     add("DynamicQuantizeMatMul by column", real(2, 3, 8), unsigned, columns, zero_points, bias)
     add("MatMulInteger16", steps(np.int16, 3, 2) // 2, steps(np.int16, 2, 5))
@@ -320,7 +342,14 @@ def quantized_products():
     inputs = real(5, 2, 6), w, r, stored(2, 32), i32([5, 3]), real(2, 2, 4), real(2, 2, 4), None
     for shape in ((2,), (2, 16)):
         scale = Weight(0.004 + abs(real(*shape)) / 500), Weight(np.zeros(shape, np.int8))
-        add(f"{name} scaled by {shape}", *inputs, *scale, *scale, direction="bidirectional", **options)
+        add(
+            f"{name} scaled by {shape}",
+            *inputs,
+            *scale,
+            *scale,
+            direction="bidirectional",
+            **options,
+        )
 
 
 def tensors():

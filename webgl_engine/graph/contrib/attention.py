@@ -9,7 +9,7 @@ from webgl_engine.errors import ModelError
 from webgl_engine.graph.contrib.builder import Builder, Value, plus, refuse, require
 from webgl_engine.graph.contrib.quantized_products import matmul_integer_to_float
 from webgl_engine.graph.contrib.registry import Ints, rewrite
-from webgl_engine.tensors.dtypes import FLOAT32, INT64
+from webgl_engine.tensors.dtypes import FLOAT32
 
 _MASKED = -10_000.0
 
@@ -155,7 +155,8 @@ def _attend(
     scores = g.MatMul(q, k.transpose(0, 1, 3, 2)) * factor
     scores = plus(scores, plus(masking, bias) if masking else bias)
     y = g.MatMul(g.Softmax(scores, axis=-1), v)
-    return y.transpose(0, 2, 1, 3).reshape(0, 0, v.size(1) * v.size(3)), scores
+    # With the queries' own sizes, the passes can tell that every layer has the same mask.
+    return y.transpose(0, 2, 1, 3).reshape(q.size(0), q.size(2), v.size(1) * v.size(3)), scores
 
 
 def _masking(
@@ -176,10 +177,10 @@ def _masking(
         visible = _unpadded(g, mask, q.size(0), keys)
         masking = g.Where(visible, masking, q.like(max(filter_value, lowest)))
     if causal:
-        # A lone query sees every key.
-        lone = g.Equal(q.size(2), [1]).cast(INT64) * k.size(2)
-        last = plus(g.count(q.size(2)) + lone, past).unsqueeze(1)
-        masking = g.Where(g.LessOrEqual(keys, last), masking, q.like(lowest))
+        queries = g.count(q.size(2)).unsqueeze(1)
+        # The last query sees every key, even if there are more new keys than queries.
+        visible = g.Or(g.LessOrEqual(keys, plus(queries, past)), g.Equal(queries, q.size(2) - 1))
+        masking = g.Where(visible, masking, q.like(lowest))
     return masking
 
 

@@ -1,6 +1,6 @@
 """Writing standard nodes as formulas: `g.Sigmoid(x * alpha) * x` adds three."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -33,9 +33,14 @@ class Builder:
     """Gathers the nodes that replace `original`. `infer` records the types of each."""
 
     def __init__(
-        self, original: Node, graph: Graph, names: Names, infer: Callable[[Node], list[Node]]
+        self,
+        original: Node,
+        graph: Graph,
+        names: Names,
+        infer: Callable[[Node], list[Node]],
+        producers: Mapping[str, Node],
     ) -> None:
-        self.graph, self.nodes = graph, list[Node]()
+        self.graph, self.producers, self.nodes = graph, producers, list[Node]()
         self._original, self._names, self._infer = original, names, infer
         self._prefix = original.name or next(filter(None, original.outputs), original.op_type)
 

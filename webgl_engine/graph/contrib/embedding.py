@@ -3,7 +3,7 @@
 from webgl_engine.graph.contrib.builder import Builder, Value, require
 from webgl_engine.graph.contrib.quantized import dequantize
 from webgl_engine.graph.contrib.registry import rewrite
-from webgl_engine.tensors.dtypes import INT32
+from webgl_engine.tensors.dtypes import INT32, INT64
 
 
 @rewrite("EmbedLayerNormalization")
@@ -23,10 +23,14 @@ def embed_layer_normalization(
     mask_index_type: int = 1,
 ) -> tuple[Value, ...]:
     """`mask_index_type` only tells shape inference whether the second output is there."""
-    positions = position_ids or g.count(input_ids.size(1))
-    total = g.Gather(word_embedding, input_ids) + g.Gather(position_embedding, positions)
+    input_ids = _as_fed(g, input_ids)
+    total = g.Gather(word_embedding, input_ids)
+    if position_ids is None:
+        total += position_embedding.slice(0, 0, input_ids.size(1))
+    else:
+        total += g.Gather(position_embedding, _as_fed(g, position_ids))
     if segment_ids is not None:
-        total += g.Gather(*require(segment_embedding=segment_embedding), segment_ids)
+        total += g.Gather(*require(segment_embedding=segment_embedding), _as_fed(g, segment_ids))
     y = g.LayerNormalization(total, gamma, beta, epsilon=epsilon)
     return y, _lengths(g, input_ids, mask), total
 
@@ -55,19 +59,28 @@ def quantized_embed_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Value, Value]:
-    places = g.count(input_ids.size(1))
+    input_ids = _as_fed(g, input_ids)
+    places = positions.slice(0, 0, input_ids.size(1))
     total = dequantize(g.Gather(words, input_ids), word_scale, word_zero_point)
-    total += dequantize(g.Gather(positions, places), position_scale, position_zero_point)
+    total += dequantize(places, position_scale, position_zero_point)
     if segment_ids is not None:
         table, scale = require(segment_embedding=segments, segment_embedding_scale=segment_scale)
-        total += dequantize(g.Gather(table, segment_ids), scale, segment_zero_point)
+        total += dequantize(g.Gather(table, _as_fed(g, segment_ids)), scale, segment_zero_point)
     gain = dequantize(gamma, gamma_scale, gamma_zero_point)
     shift = dequantize(beta, beta_scale, beta_zero_point)
     return g.LayerNormalization(total, gain, shift, epsilon=epsilon), _lengths(g, input_ids, mask)
+
+
+def _as_fed(g: Builder, ids: Value) -> Value:
+    """The optimiser narrows a model's int64 inputs for this operator, which would be a dispatch."""
+    cast = g.producers.get(ids.name)
+    narrowed = cast and cast.op_type == "Cast" and g.graph.dtypes.get(cast.inputs[0]) == INT64
+    return Value(g, cast.inputs[0]) if cast and narrowed and ids.dtype == INT32 else ids
 
 
 def _lengths(g: Builder, input_ids: Value, mask: Value | None) -> Value:
     """How many ones each row of the mask has."""
     if mask is None:
         return g.Expand(g.constant(0, INT32), input_ids.size(0))
+    mask = _as_fed(g, mask)
     return g.ReduceSum(g.Equal(mask, mask.like(1)).cast(INT32), [1], keepdims=0)

@@ -21,7 +21,7 @@ from webgl_engine.graph.value_types import type_of
 
 def lower_and_infer(graph: Graph) -> None:
     """Leave only standard nodes, with their types. One error names all that cannot be had."""
-    lowering = _Lowering(Names.of(graph))
+    lowering = _Lowering(graph)
     lowering.graph(graph, {})
     if lowering.refused:
         lines = [f"  {', '.join(names)}: {reason}" for reason, names in lowering.refused.items()]
@@ -31,9 +31,11 @@ def lower_and_infer(graph: Graph) -> None:
 
 
 class _Lowering(Inference):
-    def __init__(self, names: Names) -> None:
+    def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self._names = names
+        self._names = Names.of(graph)
+        nodes = [node for part in graph.walk() for node in part.nodes]
+        self._producers = {name: node for node in nodes for name in node.outputs}
         # The operators by reason, in the order in which they came.
         self.refused: defaultdict[str, dict[str, None]] = defaultdict(dict)
 
@@ -48,7 +50,7 @@ class _Lowering(Inference):
         if rewrite is None and onnx.defs.has(node.op_type, node.domain):
             raise not_in_opset(node)
         infer = partial(self.visit, graph=graph, constants=constants)
-        g = Builder(node, graph, self._names, infer)
+        g = Builder(node, graph, self._names, infer, self._producers)
         try:
             if rewrite is None:
                 raise UnsupportedError(reason_for(node))

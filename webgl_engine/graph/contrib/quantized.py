@@ -15,8 +15,7 @@ IMAGE_RANKS = (3, 4, 5)
 
 
 def dequantize(x: Value, scale: Value, zero_point: Value | None) -> Value:
-    steps = x.cast(FLOAT32)
-    return (steps if zero_point is None else steps - zero_point.cast(FLOAT32)) * scale
+    return _centred(x, zero_point) * scale
 
 
 def from_steps(g: Builder, steps: Value, zero_point: Value | None, dtype: DType) -> Value:
@@ -62,8 +61,13 @@ def qlinear_add(
     y_scale: Value,
     y_zero_point: Value | None,
 ) -> Value:
-    y = dequantize(a, a_scale, a_zero_point) + dequantize(b, b_scale, b_zero_point)
-    return from_steps(g, y / y_scale, y_zero_point, a.dtype)
+    """In onnxruntime's order, since scales in a simple ratio put many sums on ties."""
+    a_ratio, b_ratio = a_scale / y_scale, b_scale / y_scale
+    offset = _offset(g, y_zero_point) - (
+        a_ratio * _offset(g, a_zero_point) + b_ratio * _offset(g, b_zero_point)
+    )
+    steps = a.cast(FLOAT32) * a_ratio + (b.cast(FLOAT32) * b_ratio + offset)
+    return from_steps(g, steps, None, a.dtype)
 
 
 @rewrite("QLinearMul")
@@ -78,8 +82,9 @@ def qlinear_mul(
     y_scale: Value,
     y_zero_point: Value | None,
 ) -> Value:
-    y = dequantize(a, a_scale, a_zero_point) * dequantize(b, b_scale, b_zero_point)
-    return from_steps(g, y / y_scale, y_zero_point, a.dtype)
+    product = _centred(a, a_zero_point) * _centred(b, b_zero_point)
+    steps = product * (a_scale * b_scale / y_scale) + _offset(g, y_zero_point)
+    return from_steps(g, steps, None, a.dtype)
 
 
 @rewrite("QLinearSigmoid")
@@ -171,7 +176,7 @@ def qlinear_average_pool(
     rank = len(kernel_shape) + 2
     image = dequantize(channels_first(x, rank) if channels_last else x, x_scale, x_zero_point)
     means = g.AveragePool(image, kernel_shape=kernel_shape, **window)
-    y = from_steps(g, means / y_scale, y_zero_point, x.dtype)
+    y = from_steps(g, means / y_scale + _offset(g, y_zero_point), None, x.dtype)
     return channels_behind(y, rank) if channels_last else y
 
 
@@ -199,3 +204,11 @@ def nhwc_max_pool(g: Builder, x: Value, *, kernel_shape: Ints, **window: Any) ->
     rank = len(kernel_shape) + 2
     y = g.MaxPool(channels_first(x, rank), kernel_shape=kernel_shape, **window)
     return channels_behind(y, rank)
+
+
+def _centred(x: Value, zero_point: Value | None) -> Value:
+    return x.cast(FLOAT32) if zero_point is None else x.cast(FLOAT32) - zero_point.cast(FLOAT32)
+
+
+def _offset(g: Builder, zero_point: Value | None) -> Value:
+    return g.constant(0, FLOAT32) if zero_point is None else zero_point.cast(FLOAT32)

@@ -13,6 +13,7 @@ from webgl_engine.graph.passes.fold_into_conv import (
     fold_padding,
 )
 from webgl_engine.graph.passes.fuse_attention import fuse_attention
+from webgl_engine.graph.passes.fuse_count import fuse_count
 from webgl_engine.graph.passes.fuse_elementwise import fuse_elementwise
 from webgl_engine.graph.passes.fuse_normalization import FuseNormalization
 from webgl_engine.graph.passes.merge_duplicates import MergeDuplicates
@@ -39,7 +40,7 @@ def _optimize(editor: Editor, fuse: bool) -> None:
                 _optimize(Editor(subgraph, editor.support, editor), fuse)
     if fuse:
         editor.sweep(fold_padding, fold_batch_norm, fold_channel_arithmetic, FuseNormalization())
-        editor.sweep(fuse_attention)
+        editor.sweep(fuse_attention, fuse_count)
         merge_projections(editor)
         fuse_elementwise(editor)
     remove_unused(editor.graph)
