@@ -1,10 +1,12 @@
-"""Rewrite the table at the end of docs/operators.md from the code."""
+"""Rewrite the tables at the end of docs/operators.md from the code."""
 
 from collections import defaultdict
 from pathlib import Path
 
 import onnx
 
+from webgl_engine.graph.contrib.refusals import NCHWC, REFUSED, TIED_TO_A_CPU
+from webgl_engine.graph.contrib.registry import MICROSOFT, REWRITES
 from webgl_engine.ops.registry import OPERATORS, Operator
 from webgl_engine.tensors.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, TEXTURE_TYPES, element_type
 
@@ -45,8 +47,27 @@ def table() -> str:
     return "\n".join(lines) + "\n"
 
 
+def outside_the_standard() -> str:
+    lines = ["### Rewritten at load", "", "| Domain | Operators |", "| --- | --- |"]
+    for domain, label in ((MICROSOFT, f"`{MICROSOFT}`"), ("", "The default one")):
+        names = sorted(name for own, name in REWRITES if own == domain)
+        lines.append(f"| {label} | {', '.join(names)} |")
+    lines += [
+        "",
+        "### Refused",
+        "",
+        f"| Operators of `{MICROSOFT}` | Why, and what to do instead |",
+    ]
+    lines.append("| --- | --- |")
+    lines += [f"| {', '.join(names)} | {reason} |" for reason, names in REFUSED.items()]
+    lines.append(f"| All of `{NCHWC}` | {TIED_TO_A_CPU} |")
+    return "\n".join(lines) + "\n"
+
+
 def current_page() -> str:
-    return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n" + table()
+    return "\n".join(
+        [PAGE.read_text().partition(MARKER)[0] + MARKER, table(), outside_the_standard()]
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 import webgl_engine as we
+
+# onnxruntime, the tests' reference, otherwise reports its use over the network.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 MODES = {
     "compute": {"stage": "compute"},

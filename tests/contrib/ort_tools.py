@@ -1,9 +1,15 @@
 """onnxruntime's optimisers and quantisers, each as a function from a model to a model."""
 
+import subprocess
+import sys
 import tempfile
 
 import onnx
 import onnxruntime
+import platformdirs
+from filelock import FileLock
+
+CACHE = platformdirs.user_cache_path("webgl-engine-tests")
 
 
 def _through_files(model, tool):
@@ -28,19 +34,43 @@ def optimised(model, level="EXTENDED"):
     return _through_files(model, save)
 
 
-def transformer_optimised(model, model_type, heads, width, opt_level=None, **settings):
-    """After `onnxruntime.transformers.optimizer`. The settings are its `FusionOptions`."""
-    from onnxruntime.transformers.optimizer import FusionOptions, optimize_model
-
-    options = FusionOptions(model_type)
-    assert settings.keys() <= vars(options).keys()
-    vars(options).update(settings)
+def transformer_optimised(model, *arguments):
+    """After `python -m onnxruntime.transformers.optimizer` with these arguments."""
 
     def save(before, after):
-        fused = optimize_model(before, model_type, heads, width, options, opt_level)
-        fused.save_model_to_file(after)
+        tool = [_pytorch_environment(), "-m", "onnxruntime.transformers.optimizer"]
+        subprocess.run([*tool, "--input", before, "--output", after, *arguments], check=True)
 
     return _through_files(model, save)
+
+
+def exported(repository, task):
+    """The folder into which `optimum-cli export onnx` has written a model of the hub."""
+    folder = CACHE / f"{repository.replace('/', '--')}--{task}"
+    tool = [_pytorch_environment(), "-m", "optimum.commands.optimum_cli", "export", "onnx"]
+    _once(folder, [*tool, "--model", repository, "--task", task, folder])
+    return folder
+
+
+def _pytorch_environment():
+    """A Python of its own, since optimum would hold back this one's huggingface_hub."""
+    version = onnxruntime.__version__
+    folder = CACHE / f"pytorch-with-onnxruntime-{version}"
+    python = folder / "bin" / "python"
+    packages = ["torch==2.13.0", "optimum-onnx==0.1.0", f"onnxruntime=={version}"]
+    install = [python, "-m", "pip", "install", "--quiet", *packages]
+    _once(folder, [sys.executable, "-m", "venv", folder], install)
+    return python
+
+
+def _once(folder, *commands):
+    """Fill a folder of the cache, unless an earlier run or another worker has."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "complete").exists():
+            for command in commands:
+                subprocess.run(command, check=True)
+            (folder / "complete").touch()
 
 
 def quantized(model, form, feeds=(), **options):

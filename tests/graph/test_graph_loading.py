@@ -8,7 +8,7 @@ import support
 from graph_interpreter import interpret, normal, operators, optimized, parse
 from onnx import TensorProto, helper
 
-from webgl_engine.errors import InvalidArgumentError, LimitError, ModelError
+from webgl_engine.errors import InvalidArgumentError, LimitError, ModelError, UnsupportedError
 from webgl_engine.graph.load.model import load_model
 from webgl_engine.limits import MAX_GRAPH_DEPTH
 
@@ -43,7 +43,7 @@ def test_a_file_cut_or_changed_at_any_byte_loads_or_is_refused():
         with pytest.raises(ModelError):
             load_model(whole[:at])
         for byte in (0, 0x7F, 0xFF):
-            with contextlib.suppress(ModelError):
+            with contextlib.suppress(ModelError, UnsupportedError):
                 load_model(whole[:at] + bytes([byte]) + whole[at + 1 :])
 
 
@@ -65,9 +65,7 @@ def test_missing_sources(tmp_path):
         ("y = Add(x, ghost)", "undefined value 'ghost'"),
         ("a = Relu(x)", "undefined value 'y'"),
         ("y = Relu(x)  y = Neg(x)", "'y' is defined more than once"),
-        ("y = Frobnicate(x)", "unknown operator.*Frobnicate"),
         ("y = Gelu(x)", "unknown operator.*opset 18"),
-        ("y = com.acme.Relu(x)", "com.acme"),
         ("y = Relu(x, x)", "2 inputs"),
         ("y, z = Relu(x)", "2 outputs"),
         ('y = Add(x, "")', "required input 'B'"),

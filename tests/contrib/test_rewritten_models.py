@@ -1,0 +1,111 @@
+"""Trained models, after each of onnxruntime's tools, agree with it and run in shaders alone."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from dispatches import assert_no_more_dispatches
+from huggingface_hub import hf_hub_download
+from ort_tools import exported, operators_of, optimised, quantized, transformer_optimised
+from real_models import MINILM, SENTENCES, tokens
+from support import normal, relative_error, run_onnxruntime
+
+import webgl_engine as we
+from examples.resnet import load_photo, load_resnet
+
+pytestmark = pytest.mark.slow
+
+# Without `reduce_range`, onnxruntime's own products saturate on some CPUs.
+EIGHT_BITS = {"reduce_range": True, "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT}}
+UNSIGNED = {"activation_type": "QUInt8", "weight_type": "QUInt8"}
+
+
+def whisper(part):
+    folder = exported("openai/whisper-tiny", "automatic-speech-recognition-with-past")
+    return onnx.load(folder / f"{part}_model.onnx")
+
+
+@functools.lru_cache(1)
+def original(name):
+    """The model, a feed, and its kind for the transformer optimiser."""
+    match name:
+        case "minilm":
+            return onnx.load(hf_hub_download(MINILM, "onnx/model.onnx")), tokens(SENTENCES), "bert"
+        case "resnet":
+            photo = load_photo(Path(__file__).parents[2] / "examples" / "cat.jpg", (128, 128))
+            return load_resnet("resnet18"), {"image": photo}, None
+        case "whisper encoder":
+            return whisper("encoder"), {"input_features": normal(1, 80, 3000) / 2}, "bart"
+    prompt = np.int64([[50258, 50259, 50359, 50363]])
+    feed = {"input_ids": prompt, "encoder_hidden_states": normal(1, 100, 384)}
+    return whisper("decoder"), feed, "bart"
+
+
+def apply(tool, model, name):
+    _, feed, kind = original(name)
+    sizes = ["--num_heads", "12" if kind == "bert" else "6", "--hidden_size", "384"]
+    match tool:
+        case "EXTENDED" | "ALL":
+            return optimised(model, tool)
+        case "transformers":
+            return transformer_optimised(model, "--model_type", kind, *sizes)
+        case "multi-head":
+            options = ["--use_multi_head_attention", "--enable_gelu_approximation"]
+            return transformer_optimised(model, "--model_type", kind, *sizes, *options)
+    signs = UNSIGNED if tool == "QOperator" else {}
+    return quantized(model, tool, [feed], **EIGHT_BITS, **signs)
+
+
+@pytest.fixture(scope="module")
+def devices():
+    with we.Device(stage="compute") as compute, we.Device(stage="fragment") as fragment:
+        yield compute, fragment
+
+
+@pytest.mark.parametrize(
+    ("name", "tools", "operator"),
+    [
+        ("minilm", "EXTENDED", "FusedMatMul"),
+        ("minilm", "transformers", "Attention"),
+        ("minilm", "multi-head", "MultiHeadAttention"),
+        ("minilm", "dynamic EXTENDED", "DynamicQuantizeMatMul"),
+        ("minilm", "transformers dynamic", "QEmbedLayerNormalization"),
+        ("minilm", "QDQ EXTENDED", "QLinearSoftmax"),
+        ("minilm", "QOperator", "QLinearMul"),
+        ("resnet", "EXTENDED", "FusedConv"),
+        ("resnet", "dynamic EXTENDED", "DynamicQuantizeMatMul"),
+        ("resnet", "QDQ EXTENDED", "QGemm"),
+        ("resnet", "QOperator", "QLinearAdd"),
+        ("resnet", "QOperator ALL", "QLinearConv"),
+        ("whisper encoder", "EXTENDED", "BiasGelu"),
+        ("whisper encoder", "transformers", "Attention"),
+        ("whisper encoder", "transformers dynamic", "QAttention"),
+        ("whisper decoder", "EXTENDED", "BiasGelu"),
+        ("whisper decoder", "multi-head", "MultiHeadAttention"),
+        ("whisper decoder", "dynamic EXTENDED", "MatMulIntegerToFloat"),
+        ("whisper decoder", "QDQ EXTENDED", "QLinearSoftmax"),
+        ("whisper decoder", "QOperator", "QLinearAdd"),
+    ],
+)
+def test_matches_onnxruntime(name, tools, operator, devices):
+    plain, feed, _ = original(name)
+    model = plain
+    for tool in tools.split():
+        before, model = model, apply(tool, model, name)
+    assert operator in operators_of(model)
+    quantizers = {"dynamic", "QDQ", "QOperator"}
+    if tool not in quantizers:
+        assert_no_more_dispatches(model, before, feed)
+
+    expected = run_onnxruntime(model, feed)[0]
+    limit = 1e-4
+    if quantizers & set(tools.split()):
+        # One rounding that falls the other way spreads, as quantising's own error does.
+        limit = relative_error(expected, run_onnxruntime(plain, feed)[0]) / 4
+    for device in devices:
+        with we.InferenceSession(model, device=device, fallback="error") as session:
+            error = relative_error(session.run(None, feed)[0], expected)
+            print("ERR", name, tools, error, limit)
+            assert error < limit
