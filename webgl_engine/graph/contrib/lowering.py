@@ -16,7 +16,7 @@ from webgl_engine.graph.names import Names
 from webgl_engine.graph.pruning import remove_identities
 from webgl_engine.graph.schemas import is_standard, not_in_opset
 from webgl_engine.graph.shapes.inference import Inference
-from webgl_engine.graph.value_types import type_of
+from webgl_engine.graph.value_types import ValueType, record_type, type_of
 
 
 def lower_and_infer(graph: Graph) -> None:
@@ -82,8 +82,9 @@ def _branch_on_rank(g: Builder, node: Node, x: Value, ranks: Sequence[int]) -> l
         return replace(g.graph, nodes=nodes, inputs=[], outputs=outputs, constants={})
 
     def assuming(rank: int) -> Graph:
-        # Reshaping to a vector of known length tells inference the rank, and fails for another.
+        # The first Reshape fails for any other rank.
         sizes, ranked = g.fresh("sizes"), g.fresh("ranked")
+        record_type(g.graph, ranked, ValueType(x.dtype, (None,) * rank))
         inputs = [ranked if name == x.name else name for name in node.inputs]
         outputs = [name and g.fresh("output") for name in node.outputs]
         return body([

@@ -5,9 +5,8 @@ import math
 from webgl_engine.errors import ModelError
 from webgl_engine.graph.contrib.builder import Builder, Value, one_of
 from webgl_engine.graph.contrib.registry import rewrite
+from webgl_engine.limits import MAX_RANK
 from webgl_engine.tensors.dtypes import INT32, INT64
-
-_RANKS = range(1, 7)
 
 
 @rewrite("MemcpyFromHost", "MemcpyToHost", domain="")
@@ -50,9 +49,9 @@ def unique(g: Builder, x: Value) -> tuple[Value, ...]:
 @rewrite("UnfoldTensor")
 def unfold_tensor(g: Builder, x: Value, *, size: int, dim: int = -1, step: int = 1) -> Value:
     """Windows along an axis. Each window's values go on a new last axis."""
-    rank = x.rank(*_RANKS)
-    if min(size, step) < 1 or not -rank <= dim < rank:
-        raise ModelError(f"axis {dim} of {rank} has no windows of size {size} and step {step}")
+    if min(size, step) < 1 or not -MAX_RANK < dim < MAX_RANK - 1:
+        raise ModelError(f"axis {dim} has no windows of size {size} and step {step}")
+    rank = x.rank(*range(max(dim + 1, -dim), MAX_RANK))
     axis = dim % rank
     windows = g.Gather(x, _windows(g, x.size(axis), size, step), axis=axis)
     return windows.transpose(*range(axis + 1), *range(axis + 2, rank + 1), axis + 1)
