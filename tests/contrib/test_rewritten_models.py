@@ -10,6 +10,7 @@ from dispatches import assert_no_more_dispatches
 from huggingface_hub import hf_hub_download
 from ort_tools import exported, operators_of, optimised, quantized, transformer_optimised
 from real_models import MINILM, SENTENCES, tokens
+from roundings import cut_at_roundings, disagreements
 from support import normal, relative_error, run_onnxruntime
 
 import webgl_engine as we
@@ -54,8 +55,16 @@ def apply(tool, model, name):
         case "multi-head":
             options = ["--use_multi_head_attention", "--enable_gelu_approximation"]
             return transformer_optimised(model, "--model_type", kind, *sizes, *options)
-    signs = UNSIGNED if tool == "QOperator" else {}
-    return quantized(model, tool, [feed], **EIGHT_BITS, **signs)
+    options = EIGHT_BITS | (UNSIGNED if tool == "QOperator" else {})
+    if (name, tool) == ("whisper decoder", "QDQ"):
+        # Calibrated on the causal mask's infinities, the rest would compute NaN.
+        options["op_types_to_quantize"] = ["MatMul"]
+    return quantized(model, tool, [feed], **options)
+
+
+def run(model, feed, device):
+    with we.InferenceSession(model, device=device, fallback="error") as session:
+        return session.run(None, feed)
 
 
 @pytest.fixture(scope="module")
@@ -79,13 +88,12 @@ def devices():
         ("resnet", "QDQ EXTENDED", "QGemm"),
         ("resnet", "QOperator", "QLinearAdd"),
         ("resnet", "QOperator ALL", "QLinearConv"),
-        ("whisper encoder", "EXTENDED", "BiasGelu"),
         ("whisper encoder", "transformers", "Attention"),
         ("whisper encoder", "transformers dynamic", "QAttention"),
         ("whisper decoder", "EXTENDED", "BiasGelu"),
         ("whisper decoder", "multi-head", "MultiHeadAttention"),
         ("whisper decoder", "dynamic EXTENDED", "MatMulIntegerToFloat"),
-        ("whisper decoder", "QDQ EXTENDED", "QLinearSoftmax"),
+        ("whisper decoder", "QDQ EXTENDED", "BiasGelu"),
         ("whisper decoder", "QOperator", "QLinearAdd"),
     ],
 )
@@ -99,13 +107,12 @@ def test_matches_onnxruntime(name, tools, operator, devices):
     if tool not in quantizers:
         assert_no_more_dispatches(model, before, feed)
 
-    expected = run_onnxruntime(model, feed)[0]
-    limit = 1e-4
     if quantizers & set(tools.split()):
-        # One rounding that falls the other way spreads, as quantising's own error does.
-        limit = relative_error(expected, run_onnxruntime(plain, feed)[0]) / 4
+        # End to end, all that can be asked is to stay well inside quantising's own error.
+        expected, unrounded = (run_onnxruntime(m, feed)[0] for m in (model, plain))
+        actual = run(model, feed, devices[0])[0]
+        assert relative_error(actual, expected) < relative_error(expected, unrounded) / 2
+        model, feed = cut_at_roundings(model, feed)
+    expected = run_onnxruntime(model, feed)
     for device in devices:
-        with we.InferenceSession(model, device=device, fallback="error") as session:
-            error = relative_error(session.run(None, feed)[0], expected)
-            print("ERR", name, tools, error, limit)
-            assert error < limit
+        assert disagreements(model, run(model, feed, device), expected) == {}

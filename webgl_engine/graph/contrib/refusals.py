@@ -34,7 +34,7 @@ TIED_TO_A_CPU = (
     "save it at the level ORT_ENABLE_EXTENDED."
 )
 _UNKNOWN = (
-    "Neither the engine nor the installed onnx knows it. Export the model with standard operators."
+    "Neither the engine nor the installed onnx has it. Export the model with standard operators."
 )
 
 
