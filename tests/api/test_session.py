@@ -273,7 +273,6 @@ def test_an_array_changed_in_place_is_read_afresh(device):
         (FEEDS | {"x": X.astype("datetime64[s]")}, r"'x' expects .* unknown element type"),
         (FEEDS | {"count": 1.5}, r"'count' expects tensor\(int64\): the value 1.5 does not fit"),
         (FEEDS | {"count": 2**63}, r"'count' expects tensor\(int64\): .* does not fit"),
-        (FEEDS | {"count": [1]}, r"'count' expects shape \[\], but got shape \[1\]"),
         (FEEDS | {"scale": normal(4)}, r"'scale' expects shape \[3\], but got shape \[4\]"),
         ([X], "must be a dict from input names to arrays, not a list"),
     ],

@@ -11,10 +11,10 @@ from support import assert_same, check, node, run_onnxruntime
 import webgl_engine as we
 from webgl_engine.errors import InvalidArgumentError
 
-# One of each large family. Compiling the shaders of the others takes minutes.
+# Compiling the shaders of all the others takes minutes.
 QUICK = (
-    "Attention after a past, ends and starts", "EmbedLayerNormalization", "FusedConv Clip",
-    "QLinearAdd on ties", "RotaryEmbedding in part, by head",
+    "Attention after a past, ends and starts", "QLinearAdd on ties",
+    "SkipLayerNormalization with its sum",
 )  # fmt: skip
 assert set(QUICK) <= CASES.keys()
 
@@ -116,6 +116,7 @@ def test_an_id_out_of_range_is_an_error(compute_device):
                 session.run(None, {"in0": ids})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "to", "shape"), [("int64", 6, (2, 7)), ("int32", 7, (3, 9000))])
 def test_counting_equal_integers_is_one_reduction(dtype, to, shape, device):
     nodes = [

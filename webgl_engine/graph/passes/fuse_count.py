@@ -1,4 +1,4 @@
-"""Recognising a count of the integers that equal a constant, as of the tokens in a mask.
+"""Recognising a count of the fed integers that equal a constant, as of the tokens in a mask.
 
 The fused node takes `x, axes` and means `ReduceSum(Cast(Equal(x, target), to), axes)`.
 """
@@ -20,6 +20,9 @@ def fuse_count(editor: Editor, node: Node) -> list[Node] | None:
     if axes is None or not axes.size:
         return None
     for x, constant in either_order(test):
+        # Any other value might follow from shapes, and be the host's to count.
+        if x not in editor.graph.inputs:
+            continue
         target = editor.scalar(constant, editor.rank(x) or 0)
         dtypes = {editor.graph.dtypes.get(name) for name in (x, cast.outputs[0])}
         if target is not None and abs(target) <= _MAX_TARGET and dtypes <= {INT32, INT64}:
