@@ -17,6 +17,13 @@ RANDOM_OPERATORS = {
     "RandomUniformLike",
 }  # fmt: skip
 
+# These only pick and arrange the values that they are given.
+MOVING_OPERATORS = {
+    "Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements",
+    "GatherND", "Identity", "Pad", "Reshape", "ReverseSequence", "Slice", "SpaceToDepth", "Split",
+    "Squeeze", "TensorScatter", "Tile", "Transpose", "Trilu", "Unsqueeze",
+}  # fmt: skip
+
 
 @dataclass(frozen=True, eq=False)
 class Constant:
@@ -63,6 +70,8 @@ class Node:
     # Applied to the first output, which is the chain's input 0; `epilogue_inputs` are the rest.
     epilogue: Chain | None = None
     epilogue_inputs: list[str] = field(default_factory=list)
+    # Whether float32 results may be stored in half floats, and so saturate.
+    half_results: bool = False
 
     @property
     def label(self) -> str:

@@ -37,7 +37,8 @@ class OpContext:
     def __init__(self, handler: InferenceHandler, *, half: bool = False) -> None:
         self.handler = handler
         self.capabilities = handler.capabilities
-        self.half = half
+        # Whether float32 weights, and the results of the node at hand, are kept in half floats.
+        self.half, self.half_results = half, False
         # Loop iterations allowed for one value of an "index" or "coordinates" program, and for
         # one call of the other kinds.
         self.iteration_budget = iteration_budget(self.capabilities)
@@ -229,14 +230,16 @@ class OpContext:
     def quad_input(self, tensor: View, groups: tuple[int, ...], *, masked: bool = True) -> Input:
         """An input read many times by quads of its last axis: packed first, if it must be."""
         if self.is_fixed(tensor) and prod(tensor.storage.shape) > 1:
-            layout: Layout | None = Layout.packed(tensor.rank - 1, half=self.halves(tensor.dtype))
+            stored = tensor.storage.dtype
+            half = stored == FLOAT16 or (self.half and stored == FLOAT32)
+            layout: Layout | None = Layout.packed(tensor.rank - 1, half=half)
         else:
             layout = None if self.fetches_quads(tensor) else Layout.packed(tensor.rank - 1)
         return tensor, Access(layout, groups, True, masked)
 
     def halves(self, dtype: DType) -> bool:
-        """Whether the tuned kernels keep weights and results of this type in half floats."""
-        return dtype == FLOAT16 or (self.half and dtype == FLOAT32)
+        """Whether the tuned kernels keep results of this type in half floats."""
+        return dtype == FLOAT16 or (self.half_results and dtype == FLOAT32)
 
     def _run(self, program: Program, inputs: Sequence[View]) -> View:
         if 0 in program.shape:

@@ -39,6 +39,9 @@ def pays(ctx: OpContext, x: View, w: View, window: Window) -> bool:
         return False
     if ctx.capabilities.stage != "compute" or x.dtype != FLOAT32 or not ctx.is_weight(w):
         return False
+    if w.storage.dtype != FLOAT32:
+        # The transform would round half floats a second time, or else take 3.6 times their room.
+        return False
     tiles, channels = x.shape[0] * prod(_tiles(window)), w.shape[:2]
     flops = 2 * x.shape[0] * prod(window.output) * w.size
     room = min(_MAX_TEXELS, ctx.capabilities.max_texture_size**2)

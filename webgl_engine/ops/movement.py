@@ -280,4 +280,5 @@ def bit_cast(ctx: OpContext, x: View, *, to: int) -> View:
     dtype = as_dtype(to)
     if element_type(dtype).bits != element_type(x.dtype).bits:
         raise InvalidArgumentError(f"{x.dtype} and {dtype} differ in width")
+    x = x if x.dtype == x.storage.dtype else ctx.copy(x)
     return x if dtype == x.dtype else ctx.compute("movement/bit_cast", {"x": x}, dtype, x.shape)

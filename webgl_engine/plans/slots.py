@@ -25,7 +25,8 @@ class Slot:
 
     def starts_with(self, view: TensorDesc) -> bool:
         """Whether the first bytes of the texture are a view's values, ready to be downloaded."""
-        located = None if self.layout.half else self.layout.locate(view, self.shape)
+        differs = self.layout.half or view.dtype != self.dtype
+        located = None if differs else self.layout.locate(view, self.shape)
         return located is not None and located.offset == 0 and located.is_contiguous
 
     def also_holds(self, shape: Shape, layout: Layout) -> bool:

@@ -129,6 +129,7 @@ class Instruction:
             epilogue = Epilogue(node.epilogue, tuple(arguments[count:][: node.epilogue.arity - 1]))
         captured = arguments[count + len(node.epilogue_inputs) :]
         self._ctx.handler.label = self._label
+        self._ctx.half_results = node.half_results
         try:
             return self._call_operator(inputs, epilogue, captured)
         except UnsupportedError as error:

@@ -25,7 +25,7 @@ from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape, as_dtype
 from webgl_engine.textures.manager import DeviceLike, Lease, TensorManager
 from webgl_engine.textures.tape import Tape
-from webgl_engine.textures.tensor import Origin, Storage, TextureData, View
+from webgl_engine.textures.tensor import Origin, Storage, TextureData, View, converted
 
 # Each input size may cut another slice from a weight, so the copies of one tensor need a bound.
 # An evicted copy lives on for as long as a recording reads it.
@@ -213,6 +213,9 @@ class InferenceHandler:
     def start_read(self, tensor: View) -> Callable[[], Array]:
         """Start a download, and return the function that waits for it. Both need `active`."""
         storage = tensor.storage
+        if tensor.dtype != storage.dtype:
+            stored = self.start_read(tensor.as_stored())
+            return lambda: converted(stored(), tensor.dtype)
         data = self._whole(storage) if storage.origin is Origin.RUN and tensor.size else None
         if data is None and (storage.load or not tensor.size):
             # Copied at once: it may be a feed, which the caller is free to overwrite next.
@@ -289,6 +292,7 @@ class InferenceHandler:
         return data
 
     def _operand(self, tensor: View, access: Access) -> Operand:
+        tensor = tensor.as_stored()
         storage, view = tensor.storage, tensor.desc
         if 0 in view.shape:
             return Operand(view, None, (0, 0))

@@ -1,5 +1,6 @@
 """Tensors as the engine sees them: views of a storage that lies on the host or in a texture."""
 
+import copy
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -168,6 +169,28 @@ class View:
         assert desc is not None
         return self.view(desc)
 
+    def read_as(self, dtype: DType) -> Self:
+        """Stored float16 values as float32, or the reverse: to a shader both are `float`.
+
+        Nothing is converted, or rounded, until the values are written somewhere.
+        """
+        if dtype == self.desc.dtype:
+            return self
+        desc = copy.copy(self.desc)
+        desc.dtype = dtype
+        return cast(Self, self.storage.view(desc))
+
+    def as_stored(self) -> Self:
+        return self.read_as(self.storage.dtype)
+
     def on_host(self) -> Array:
-        """The values of a view that lies on the host, without a copy."""
-        return self.desc.view_of(self.storage.array())
+        """The values of a view that lies on the host, without a copy if they have its type."""
+        return converted(self.as_stored().desc.view_of(self.storage.array()), self.dtype)
+
+
+def converted(stored: Array, dtype: DType) -> Array:
+    """Stored values, in the type that a view reads them as."""
+    if stored.dtype == dtype:
+        return stored
+    with np.errstate(over="ignore"):
+        return stored.astype(dtype)
