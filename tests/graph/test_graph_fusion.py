@@ -181,11 +181,13 @@ def test_lookalikes_of_attention(body, outputs):
     assert "Attention" not in operators(attention(body, outputs))
 
 
-def test_scales_whose_product_half_floats_cannot_hold_are_not_merged():
+def test_scales_are_merged_past_the_range_of_half_floats():
     text = """g (float16[2, 2] q) => (y) {
         a = Mul(q, c)  s = MatMul(a, q)  t = Mul(s, c)  p = Softmax(t)  y = MatMul(p, q) }"""
     graph = optimized(parse(text, c=np.float16(2**-13)))
-    assert (operators(graph), graph.nodes[1].attributes["scale"]) == (["Mul", "Attention"], 2**-13)
+    assert operators(graph) == ["ReadAs", "Attention", "ReadAs"]
+    assert graph.nodes[1].attributes["scale"] == 2**-26
+    assert graph.dtypes[graph.nodes[1].outputs[0]] == np.float32
 
 
 def test_an_old_softmax_defaults_to_another_axis():

@@ -47,7 +47,7 @@ class InferenceSession:
     """An ONNX model (a path, bytes or a ModelProto), ready to run on a GPU.
 
     `fallback="error"` refuses a model with a node that no shader runs; "cpu" runs such nodes on
-    the CPU, with a warning. `precision="float16"` keeps weights and activations in half floats.
+    the CPU, with a warning. `precision="float16"` keeps weights and many results in half floats.
     The other arguments are onnxruntime's, whose name for `model` is `path_or_bytes`.
     """
 

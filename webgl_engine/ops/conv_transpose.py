@@ -135,5 +135,6 @@ def _reordered(ctx: OpContext, w: View, groups: int, order: Shape, kernel: Shape
     moved = ctx.reshape(w, (groups, inputs, *w.shape[1:])).transpose(order)
     shape = (groups * prod(w.shape[1:]) // prod(kernel), inputs, *kernel)
     if ctx.is_fixed(moved):
-        return cast(View, ctx.handler.rearranged(moved, shape, shape, lambda values: values))
+        stored = ctx.handler.rearranged(moved.as_stored(), shape, shape, lambda values: values)
+        return cast(View, stored).read_as(w.dtype)
     return ctx.reshape(moved, shape)

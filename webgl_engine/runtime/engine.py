@@ -40,7 +40,7 @@ class Engine:
         self._policy = policy or FallbackPolicy(spec.fallback)
         self._ctx = OpContext(handler, half=spec.precision == "float16")
         support = ShaderSupport(handler.capabilities.doubles)
-        optimize(self.model.graph, support, fuse=spec.fuse)
+        optimize(self.model.graph, support, fuse=spec.fuse, half=self._ctx.half)
         self.placements = list(support.placements(self.model.graph))
         self._policy.announce([item.node for item in self.placements if item.place == "cpu"])
         self._inputs = Inputs(self.model.inputs)

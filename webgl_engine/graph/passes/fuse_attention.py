@@ -14,8 +14,8 @@ from webgl_engine.graph.ir import FUSED_DOMAIN, Node
 from webgl_engine.graph.passes.editor import Editor, either_order
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32
 
-# Constants are multiplied together only while the product stays an ordinary number of its type.
-_MAX_SCALES = {FLOAT16: 1e4, FLOAT32: 1e12}
+# Constants are multiplied together only while the product stays an ordinary float32.
+_MAX_SCALE = 1e12
 
 
 @dataclass
@@ -23,7 +23,6 @@ class _Scaling:
     """The one-element multipliers taken off the operands."""
 
     editor: Editor
-    largest: float
     scale: float = 1.0
     factors: list[str] = field(default_factory=list)
 
@@ -45,7 +44,7 @@ class _Scaling:
                 continue
             if constant := editor.scalar(multiplier, rank):
                 scale = self.scale / constant if divides else self.scale * constant
-                if 1 / self.largest < abs(scale) < self.largest:
+                if 1 / _MAX_SCALE < abs(scale) < _MAX_SCALE:
                     self.scale = scale
                     return value
             elif not divides:
@@ -61,7 +60,7 @@ def fuse_attention(editor: Editor, node: Node) -> list[Node] | None:
     guarded = _without_nan_guard(editor, weights)
     softmax = editor.private_producer(guarded or weights, "Softmax", uses=2 if guarded else 1)
     dtype = editor.graph.dtypes.get(v)
-    if softmax is None or dtype is None or dtype not in _MAX_SCALES:
+    if softmax is None or dtype is None or dtype not in (FLOAT16, FLOAT32):
         return None
     logits = softmax.inputs[0]
     axis = softmax.attributes.get("axis", -1 if softmax.opset >= 13 else 1)
@@ -69,7 +68,7 @@ def fuse_attention(editor: Editor, node: Node) -> list[Node] | None:
         return None
     masking = editor.private_producer(logits, "Add")
     for scores, mask in either_order(masking) if masking else [(logits, "")]:
-        scaling = _Scaling(editor, _MAX_SCALES[dtype])
+        scaling = _Scaling(editor)
         product = editor.private_producer(scaling.strip(scores), "MatMul")
         if product is None:
             continue

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from webgl_engine.graph.ir import Graph
+from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.graph.passes.drop_no_ops import drop_no_op
 from webgl_engine.graph.passes.editor import Editor, Rule, Support
 from webgl_engine.graph.passes.expand_functions import expand_function
@@ -15,19 +15,27 @@ from webgl_engine.graph.passes.fold_into_conv import (
 from webgl_engine.graph.passes.fuse_attention import fuse_attention
 from webgl_engine.graph.passes.fuse_elementwise import fuse_elementwise
 from webgl_engine.graph.passes.fuse_normalization import FuseNormalization
+from webgl_engine.graph.passes.mark_half_results import mark_half_results
 from webgl_engine.graph.passes.merge_duplicates import MergeDuplicates
 from webgl_engine.graph.passes.merge_projections import merge_projections
 from webgl_engine.graph.passes.merge_views import delay_expand, merge_transposes, merge_unsqueezes
 from webgl_engine.graph.passes.simplify_shapes import ShapeRules
 from webgl_engine.graph.passes.symbolic_shapes import SymbolicShapes
+from webgl_engine.graph.passes.widen_halves import folds_once_widened, widen_halves
 from webgl_engine.graph.pruning import remove_unused
 
 __all__ = ["Support", "optimize"]
 
 
-def optimize(graph: Graph, support: Support, *, fuse: bool = True) -> None:
-    """Rewrite the graph and its subgraphs in place. Without `fuse`, only fold and expand."""
+def optimize(graph: Graph, support: Support, *, fuse: bool = True, half: bool = False) -> None:
+    """Rewrite the graph and its subgraphs in place. Without `fuse`, no nodes are merged.
+
+    With `half`, the results that can bear it are marked to be stored in half floats.
+    """
     _optimize(Editor(graph, support), fuse)
+    if half:
+        for part in graph.walk():
+            mark_half_results(part, support)
 
 
 def _optimize(editor: Editor, fuse: bool) -> None:
@@ -41,6 +49,9 @@ def _optimize(editor: Editor, fuse: bool) -> None:
         editor.sweep(fold_padding, fold_batch_norm, fold_channel_arithmetic, FuseNormalization())
         editor.sweep(fuse_attention)
         merge_projections(editor)
+    if widen_halves(editor):
+        editor.sweep(fold_constants)
+    if fuse:
         fuse_elementwise(editor)
     remove_unused(editor.graph)
 
@@ -54,7 +65,7 @@ def _simplify(editor: Editor, fuse: bool) -> None:
         # Before folding, or each layer that shares a weight would get a transposed copy of its own.
         rules.append(MergeDuplicates())
     rules += [
-        fold_constants,
+        _fold_unless_widened,
         partial(expand_function, simplify=partial(_simplify_nested, fuse=fuse)),
     ]
     if fuse:
@@ -69,6 +80,10 @@ def _simplify(editor: Editor, fuse: bool) -> None:
             sizes.reuse_sizes,
         ]
     editor.sweep(*rules)
+
+
+def _fold_unless_widened(editor: Editor, node: Node) -> list[Node] | None:
+    return None if folds_once_widened(editor, node) else fold_constants(editor, node)
 
 
 def _simplify_nested(editor: Editor, fuse: bool) -> None:
