@@ -161,14 +161,6 @@ def test_a_spawned_pool_runs_a_session():
     assert_same(results, [[X * W], [-X * W]])
 
 
-def test_a_replaced_file_is_not_pickled_as_the_model(tmp_path):
-    onnx.save(MODEL, tmp_path / "model.onnx")
-    session = we.InferenceSession(tmp_path / "model.onnx")
-    onnx.save(make_model(node("Neg", "x"), {"x": X}), tmp_path / "model.onnx")
-    with pytest.raises(ModelError, match="has changed"):
-        pickle.dumps(session)
-
-
 def test_threads_may_feed_each_others_devices():
     model, devices, finished = (
         make_model(node("Neg", "x"), {"x": X}),

@@ -158,8 +158,6 @@ def test_disabling_optimisation_turns_fusion_off(compute_device, module):
 
 
 def test_options_that_would_change_results_are_refused():
-    with pytest.raises(UnsupportedError, match="overridable"):
-        we.SessionOptions().add_initializer("scale", None)
     with pytest.raises(UnsupportedError, match=r"ops\.so"):
         we.SessionOptions().register_custom_ops_library("ops.so")
 

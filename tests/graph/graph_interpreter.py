@@ -137,7 +137,6 @@ def optimized(model, *feeds, without=(), fuse=True):
     """The optimised graph, having checked that it computes what onnxruntime does."""
     loaded = load_model(model)
     optimize(loaded.graph, Shaders(*without), fuse=fuse)
-    loaded.release_weights()
     assert loaded.graph.outputs == [output.name for output in loaded.outputs]
     for feed in feeds:
         expected = run_onnxruntime(model, feed)

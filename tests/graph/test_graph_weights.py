@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 import weakref
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from graph_interpreter import Shaders, normal, parse
 
 from webgl_engine.errors import ModelError
+from webgl_engine.graph.load import private_file
 from webgl_engine.graph.load.model import load_model
 from webgl_engine.graph.passes.optimize import optimize
 
@@ -34,17 +36,38 @@ def source(request, tmp_path):
     return model_with() if request.param == "proto" else model_with().SerializeToString()
 
 
-def test_released_weights_are_freed_and_come_back(source, tmp_path):
+def test_weights_are_not_held_and_come_back(source, tmp_path):
     model = load_model(source)
-    original = model.graph.constants["w"]
-    assert original.load() is original.load()
-    reference = weakref.ref(original.load())
+    reference = weakref.ref(model.graph.constants["w"].load())
     optimize(model.graph, Shaders())
-    model.release_weights()
     assert reference() is None
     for file in tmp_path.iterdir():
         file.unlink()
     np.testing.assert_array_equal(model.graph.constants["t"].load(), WEIGHTS.T)
+
+
+@pytest.mark.parametrize("raw", [True, False])
+@pytest.mark.parametrize("kind", ["INT4", "BFLOAT16", "BOOL", "COMPLEX64", "DOUBLE", "STRING"])
+def test_weights_of_any_type_come_back_from_the_private_file(monkeypatch, kind, raw):
+    monkeypatch.setattr(private_file, "_MAX_BYTES_IN_RAM", 0)
+    monkeypatch.setattr(private_file, "_MIN_MAPPED_BYTES", 2000)
+    number = onnx.TensorProto.DataType.Value(kind)
+    values = (np.arange(1031) % 7).astype(str if kind == "STRING" else int)
+    values = values.astype(onnx.helper.tensor_dtype_to_np_dtype(number))
+    model = parse("g () => (a, b) {}")
+    for name, array in ("a", values), ("b", values[::-1]):
+        listed = onnx.helper.make_tensor(name, number, array.shape, array)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name) if raw else listed)
+    constants = load_model(model).graph.constants
+    np.testing.assert_array_equal(constants["a"].load(), values, strict=True)
+    np.testing.assert_array_equal(constants["b"].load(), values[::-1], strict=True)
+
+
+def test_without_a_temporary_folder_the_weights_stay_in_ram(monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(private_file, "_MAX_BYTES_IN_RAM", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    np.testing.assert_array_equal(load_model(model_with()).graph.constants["w"].load(), WEIGHTS)
+    assert caplog.text.count("stay in RAM") == 1
 
 
 def test_no_message_outlives_the_load():
@@ -60,28 +83,6 @@ def test_no_message_outlives_the_load():
     model = load_model(data)
     optimize(model.graph, Shaders())
     assert messages() <= before
-
-
-@pytest.mark.parametrize("change", ["swap two weights", "truncate", "external", "proto"])
-def test_a_changed_source_is_an_error(tmp_path, change):
-    path, swapped = tmp_path / "m.onnx", WEIGHTS.copy()
-    swapped[20, [3, 5]] = swapped[20, [5, 3]]
-    proto = model_with()
-    onnx.save(proto, path)
-    model = load_model({"proto": proto}.get(change) or path)
-    if change == "external":
-        model = load_model(save_external(tmp_path / "other"))
-    model.release_weights()
-    if change == "proto":
-        proto.graph.initializer[0].raw_data = swapped.tobytes()
-    elif change == "external":
-        (tmp_path / "other" / "m.data").write_bytes(swapped.tobytes())
-    else:
-        path.write_bytes(
-            model_with(swapped).SerializeToString()[: 99 if change == "truncate" else None]
-        )
-    with pytest.raises(ModelError, match="has changed"):
-        model.graph.constants["w"].load()
 
 
 def test_missing_or_short_external_data(tmp_path):

@@ -184,11 +184,12 @@ def test_an_output_on_the_gpu_holds_half_floats(device):
 
 
 def decoder(kind, dtype):
+    by_head = "#4 = Reshape(#, heads) #h = Transpose<perm=[0,2,1,3]>(#4)"
     text = f"""g(int64[1,2] ids, {kind}[1,2,3,32] past_k, {kind}[1,2,3,32] past_v)
         => ({kind}[1,2,64] y, {kind}[1,2,5,32] ks, {kind}[1,2,5,32] vs) {{
         e = Gather(table, ids) n = LayerNormalization(e, gain)
         q = MatMul(n, wq) k = MatMul(n, wk) v = MatMul(n, wv)
-        {" ".join(f"{x}4 = Reshape({x}, heads) {x}h = Transpose<perm=[0,2,1,3]>({x}4)" for x in "qkv")}
+        {" ".join(by_head.replace("#", name) for name in "qkv")}
         ks = Concat<axis=2>(past_k, kh) vs = Concat<axis=2>(past_v, vh)
         kt = Transpose<perm=[0,1,3,2]>(ks) s = MatMul(qh, kt) p = Softmax(s) a = MatMul(p, vs)
         at = Transpose<perm=[0,2,1,3]>(a) flat = Reshape(at, rows) o = MatMul(flat, wo)
@@ -203,7 +204,8 @@ def decoder(kind, dtype):
 def convolutions(kind, dtype):
     text = f"""g({kind}[1,3,8,8] x) => ({kind}[1,128] y) {{
         a = Conv(x, first) r = Relu(a) b = Conv<pads=[1,1,1,1]>(r, second) s = Add(b, r)
-        up = ConvTranspose<strides=[2,2]>(s, third) mean = GlobalAveragePool(up) y = Flatten(mean)}}"""
+        up = ConvTranspose<strides=[2,2]>(s, third)
+        mean = GlobalAveragePool(up) y = Flatten(mean)}}"""
     shapes = {"first": (32, 3, 1, 1), "second": (32, 32, 3, 3), "third": (32, 128, 2, 2)}
     weights = {name: normal(*shape, dtype=dtype) / 8 for name, shape in shapes.items()}
     return parse(text, **weights), {"x": normal(1, 3, 8, 8, dtype=dtype)}

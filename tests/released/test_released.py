@@ -7,8 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
-from support import check, node, normal
+from support import check, make_model, node, normal
 
 import webgl_engine as we
 from webgl_engine.kernels import tuning
@@ -43,6 +45,24 @@ def test_a_pickle_without_a_format_number_opens_whole():
             assert twin.get_providers() == ["OpenGLExecutionProvider"]
             level = we.GraphOptimizationLevel.ORT_ENABLE_BASIC
             assert twin.get_session_options() == we.SessionOptions(level)
+
+
+def test_a_pickle_that_holds_a_path_opens(tmp_path):
+    model = make_model(node("Mul", "x gain"), {"x": normal(1, 2)}, {"gain": np.float32([10, 100])})
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+
+    class Relocating(pickle.Unpickler):
+        """The model was in another folder when the pickle was made."""
+
+        def find_class(self, module, name):
+            if name == "PosixPath":
+                return lambda *parts: tmp_path / parts[-1]
+            return super().find_class(module, name)
+
+    with (FOLDER / "session-with-path-abe9c0e.pickle").open("rb") as file:
+        session = Relocating(file).load()
+    for twin in (pickle.loads(pickle.dumps(session)), session):
+        assert twin.run(None, {"x": [[1, 2]]})[0].tolist() == [[10, 200]]
 
 
 def test_a_tuning_cache_of_format_1_is_followed(compute_device, monkeypatch):

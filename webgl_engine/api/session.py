@@ -21,6 +21,8 @@ from webgl_engine.api.options import (
     SessionOptions,
     check_providers,
     get_available_providers,
+    given_weights,
+    without_weights,
 )
 from webgl_engine.api.tensor import Tensor, device_of
 from webgl_engine.errors import EngineError, InvalidArgumentError, ModelError
@@ -39,7 +41,9 @@ logger = logging.getLogger(__name__)
 
 # A pickle of format 1 has no number.
 PICKLE_FORMAT = 2
-_FORMAT, _SPEC, _ENGINE = (f"_InferenceSession__{name}" for name in ("format", "spec", "engine"))
+_FORMAT, _SPEC, _ENGINE, _OPTIONS = (
+    f"_InferenceSession__{name}" for name in ("format", "spec", "engine", "options")
+)
 _ONNXRUNTIME_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 
 
@@ -80,6 +84,7 @@ class InferenceSession:
             fuse=int(level) != GraphOptimizationLevel.ORT_DISABLE_ALL,
             device_settings={} if device is None else checked(device).settings,
         )
+        self.__spec.snapshot(given_weights(self.__options))
         self.__engine = _open(self.__spec, device)
 
     @functools.cached_property
@@ -255,6 +260,7 @@ class InferenceSession:
     def __getstate__(self) -> dict[str, Any]:
         """The model, the options and a subclass's attributes, but nothing on the device."""
         state = {name: value for name, value in vars(self).items() if name != _ENGINE}
+        state[_OPTIONS] = without_weights(self.__options)
         return state | {_SPEC: self.__spec.portable(), _FORMAT: PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -36,7 +36,7 @@ class Engine:
         policy: FallbackPolicy | None = None,
     ) -> None:
         self.handler, self._spec = handler, spec
-        self.model = load_model(spec.source_again(), overridden)
+        self.model = load_model(spec.snapshot(), overridden)
         self._policy = policy or FallbackPolicy(spec.fallback)
         self._ctx = OpContext(handler, half=spec.precision == "float16")
         support = ShaderSupport(handler.capabilities.doubles)
@@ -74,8 +74,6 @@ class Engine:
         values = engine._inputs.prepare(feeds)
         self.handler.begin_run()
         outputs = engine.runner.run(values)
-        # The weights are in textures now.
-        engine.model.release_weights()
         return [outputs[number] for number in numbers] if numbers else outputs
 
     def start(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:

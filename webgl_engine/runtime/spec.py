@@ -1,18 +1,13 @@
 """All that a session is made from, so that it can be opened again, here or elsewhere."""
 
-import copy
 import dataclasses
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
-import onnx
-
-from webgl_engine.errors import InvalidArgumentError, ModelError
-from webgl_engine.graph.load.source import ModelSource, Source
-from webgl_engine.graph.load.weights import stored_tensors
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.load.snapshot import PortableModel, Snapshot
+from webgl_engine.graph.load.source import GivenWeights, ModelSource, Source
 from webgl_engine.runtime.placement import Fallback
 
 Precision = Literal["float32", "float16"]
@@ -20,14 +15,13 @@ Precision = Literal["float32", "float16"]
 
 @dataclass
 class SessionSpec:
-    """`device_settings` are arguments of `Device`. `stamp` tells whether a file has changed."""
+    """`device_settings` are arguments of `Device`. Pickles of format 1 hold bytes or a path."""
 
-    source: ModelSource
+    source: ModelSource | Snapshot | PortableModel
     fallback: Fallback
     precision: Precision
     fuse: bool
     device_settings: Mapping[str, Any]
-    stamp: tuple[int, int] | None = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         if self.fallback not in ("cpu", "error"):
@@ -36,28 +30,19 @@ class SessionSpec:
             raise InvalidArgumentError(
                 f"precision must be 'float32' or 'float16', not {self.precision!r}"
             )
-        if isinstance(self.source, str | os.PathLike):
-            self.source = Path(self.source).absolute()
-        self.stamp = _stamp(self.source)
 
-    def source_again(self) -> ModelSource:
-        if self.stamp not in (None, _stamp(self.source)):
-            raise ModelError(f"{str(self.source)!r} has changed since it was loaded")
-        return self.source
+    def snapshot(self, given: GivenWeights | None = None) -> Snapshot:
+        """The session's own copy of the model. The first call takes it, and forgets the source."""
+        source = self.source
+        if isinstance(source, PortableModel):
+            source = source.restore()
+        elif not isinstance(source, Snapshot):
+            source = Snapshot.of(Source(source, given))
+        self.source = source
+        return source
 
     def portable(self) -> "SessionSpec":
-        """The model itself in place of its path, unless it has data files beside it."""
-        model = Source(self.source_again()).parse()
-        if any(map(onnx.external_data_helper.uses_external_data, stored_tensors(model))):
-            # Another machine's copy of the files has other times.
-            portable = copy.copy(self)
-            portable.stamp = None
-            return portable
-        return dataclasses.replace(self, source=model.SerializeToString())
-
-
-def _stamp(source: ModelSource) -> tuple[int, int] | None:
-    if not isinstance(source, Path) or not os.path.isfile(source):
-        return None
-    status = source.stat()
-    return status.st_size, status.st_mtime_ns
+        """What a pickle holds."""
+        if isinstance(self.source, PortableModel):
+            return dataclasses.replace(self)
+        return dataclasses.replace(self, source=self.snapshot().portable())

@@ -1,16 +1,14 @@
 """Opening a model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import onnx
 
 from webgl_engine.errors import InvalidArgumentError, ModelError
-from webgl_engine.graph.constants import held
-from webgl_engine.graph.ir import Constant, Graph
+from webgl_engine.graph.ir import Graph
 from webgl_engine.graph.load.importing import Importer
+from webgl_engine.graph.load.snapshot import Snapshot
 from webgl_engine.graph.load.source import ModelSource, Source
-from webgl_engine.graph.load.weights import Weights, decode, stored_tensors
 from webgl_engine.graph.names import Names
 from webgl_engine.graph.pruning import remove_identities
 from webgl_engine.graph.shapes.inference import Inference
@@ -50,22 +48,20 @@ class Model:
     # Initializers that a feed may replace.
     overridable: list[ValueInfo]
     metadata: ModelMetadata
-    # Drops the large weights from RAM. Loading one of them then reads the source again.
-    release_weights: Callable[[], None]
 
 
-def load_model(source: ModelSource, overridden: frozenset[str] = frozenset()) -> Model:
+def load_model(source: Snapshot | ModelSource, overridden: frozenset[str] = frozenset()) -> Model:
     """Read and check a model. The `overridden` initializers become ordinary inputs."""
-    origin = Source(source)
-    proto = origin.parse()
+    snapshot = source if isinstance(source, Snapshot) else Snapshot.of(Source(source))
+    proto = snapshot.parse()
     stored = {tensor.name for tensor in proto.graph.initializer}
     stored.update(sparse.values.name for sparse in proto.graph.sparse_initializer)
     defaults = stored if proto.ir_version >= _FIRST_IR_WITH_OVERRIDES else set()
     if unknown := overridden - {v.name for v in proto.graph.input if v.name in defaults}:
         raise InvalidArgumentError(f"{sorted(unknown)} are not overridable initializers")
 
-    weights = Weights(origin)
-    graph = _import(proto, origin, weights, frozenset(overridden))
+    importer = Importer(Names(), proto.functions, snapshot.constant)
+    graph = importer.main_graph(proto, frozenset(overridden))
     for part in graph.walk():
         remove_identities(part)
     for name in graph.inputs:
@@ -92,21 +88,7 @@ def load_model(source: ModelSource, overridden: frozenset[str] = frozenset()) ->
             version=proto.model_version,
             custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
         ),
-        release_weights=weights.release,
     )
-
-
-def _import(
-    proto: onnx.ModelProto, origin: Source, weights: Weights, overridden: frozenset[str]
-) -> Graph:
-    # A message keeps its identity for as long as this list refers to it.
-    tensors = list(stored_tensors(proto))
-    constants = dict(zip(map(id, tensors), weights.constants(tensors), strict=True))
-
-    def constant(tensor: onnx.TensorProto) -> Constant:
-        return constants.get(id(tensor)) or held(decode(tensor, origin))
-
-    return Importer(Names(), proto.functions, constant).main_graph(proto, overridden)
 
 
 def _describe(name: str, proto: onnx.TypeProto) -> ValueInfo:

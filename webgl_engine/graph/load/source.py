@@ -1,21 +1,20 @@
 """Where a model comes from: a file, bytes or a ModelProto, and the data files beside it."""
 
+import copy
 import os
-import weakref
-from contextlib import ExitStack
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from webgl_engine.errors import InvalidArgumentError, LimitError, ModelError
 from webgl_engine.limits import MAX_GRAPH_DEPTH
+from webgl_engine.tensors.dtypes import Array
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
-
-# A model may have a file per weight, and a process only so many descriptors.
-_MAX_OPEN_FILES = 16
 
 # The offset and bytes by which files that get mistaken for models are known.
 _SIGNATURES = (
@@ -33,19 +32,44 @@ _SIGNATURES = (
 )
 
 
-class Source:
-    """Reads a model as often as asked. Files stay open, so deleting them does no harm."""
+@dataclass(frozen=True, eq=False)
+class GivenWeights:
+    """What the caller supplies beside a model. `folder` serves a model that has no path."""
 
-    def __init__(self, source: ModelSource) -> None:
-        self._files: dict[Path, BinaryIO] = {}
-        self._closer = ExitStack()
-        weakref.finalize(self, self._closer.close)
+    folder: Path | None = None
+    # The bytes of data files, by the names that the model has for them.
+    files: Mapping[str, Array] = field(default_factory=dict)
+    # Values in place of the model's own. An external one must name an initializer that exists.
+    initializers: Mapping[str, Array] = field(default_factory=dict)
+    external_initializers: Mapping[str, Array] = field(default_factory=dict)
+
+
+class FilePart(NamedTuple):
+    """A `length` of -1 is all the rest."""
+
+    path: str
+    offset: int = 0
+    length: int = -1
+
+    def read(self) -> bytes:
+        """As much of it as the file holds."""
+        try:
+            with open(self.path, "rb") as file:
+                available = max(file.seek(0, os.SEEK_END) - self.offset, 0)
+                file.seek(self.offset)
+                return file.read(available if self.length < 0 else min(self.length, available))
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise ModelError(f"cannot read {self.path!r}: {reason}") from None
+
+
+class Source:
+    def __init__(self, source: ModelSource, given: GivenWeights | None = None) -> None:
+        self.given = given or GivenWeights()
         self._content: Path | bytes | onnx.ModelProto
         self._data_paths: dict[str, Path] = {}
-        self.label = "the model"
         if isinstance(source, str | os.PathLike):
             self._content = Path(source).absolute()
-            self.label = repr(os.fspath(source))
         elif isinstance(source, bytes | bytearray | memoryview):
             self._content = bytes(source)
         elif isinstance(source, onnx.ModelProto):
@@ -56,68 +80,67 @@ class Source:
             )
 
     def parse(self) -> onnx.ModelProto:
-        """The model, which may be the caller's own object and must not be changed."""
+        """The model, in a message that the caller may change."""
         content = self._content
-        if isinstance(content, onnx.ModelProto):
-            if not content.HasField("graph"):
-                raise ModelError("the model has no graph")
-            return content
-        data = self._read(content, 0, -1) if isinstance(content, Path) else content
-        if not data:
-            raise ModelError(f"{self.label} is empty")
-        try:
-            model = onnx.load_model_from_string(data)
-        except DecodeError as error:
-            if "depth" in str(error).lower():
-                raise LimitError(
-                    f"{self.label} nests graphs too deeply; the limit is {MAX_GRAPH_DEPTH}"
-                ) from None
-            raise self._not_a_model(data) from None
-        if not model.HasField("graph"):
-            raise self._not_a_model(data)
-        return model
+        if isinstance(content, Path):
+            return parse_model(FilePart(str(content)).read(), repr(str(content)))
+        if isinstance(content, bytes):
+            return parse_model(content, "the model")
+        if not content.HasField("graph"):
+            raise ModelError("the model has no graph")
+        return copy.deepcopy(content)
 
-    def read_external(self, location: str, offset: int, length: int) -> bytes:
-        """Bytes of a data file that the model names."""
+    def read_external(
+        self, location: str, offset: int, length: int
+    ) -> tuple[bytes, FilePart | None]:
+        """Bytes of a data file that the model names, and where they lie if that is on disk."""
+        for name, contents in self.given.files.items():
+            if os.path.normpath(name) == os.path.normpath(location):
+                return contents[offset : offset + length].tobytes(), None
         if location not in self._data_paths:
             self._data_paths[location] = self._locate(location)
-        return self._read(self._data_paths[location], offset, length)
+        part = FilePart(str(self._data_paths[location]), offset, length)
+        return part.read(), part
 
     def _locate(self, location: str) -> Path:
-        if not isinstance(self._content, Path):
+        if isinstance(self._content, Path):
+            # Download caches link both the model and its data into one folder of blobs.
+            folder = self._content.parent
+            homes = [folder.resolve(), self._content.resolve().parent]
+        elif self.given.folder is not None:
+            folder = self.given.folder
+            homes = [folder.resolve()]
+        else:
             raise ModelError(
                 f"the model keeps weights in the external data file {location!r}; "
                 "give the model's path so that it can be found"
             )
-        folder = self._content.parent
-        path = Path(os.path.realpath(folder / location))
-        # Download caches link both the model and its data into one folder of blobs.
-        homes = (folder.resolve(), self._content.resolve().parent)
-        if not any(path.is_relative_to(home) for home in homes):
+        target = Path(os.path.realpath(folder / location))
+        if not any(target.is_relative_to(home) for home in homes):
             raise ModelError(f"the external data path {location!r} leaves the model's folder")
-        if not os.path.isfile(path):
+        if not os.path.isfile(target):
             raise ModelError(f"the external data file {location!r} is missing from {str(folder)!r}")
-        return path
+        return folder / location
 
-    def _read(self, path: Path, offset: int, length: int) -> bytes:
-        try:
-            with ExitStack() as transient:
-                file = self._files.get(path)
-                if file is None:
-                    file = transient.enter_context(path.open("rb"))
-                    if len(self._files) < _MAX_OPEN_FILES:
-                        self._files[path] = file
-                        self._closer.push(transient.pop_all())
-                # Seeking to the end also drops whatever an earlier read left buffered.
-                available = max(file.seek(0, os.SEEK_END) - offset, 0)
-                file.seek(offset)
-                return file.read(available if length < 0 else min(length, available))
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise ModelError(f"cannot read {str(path)!r}: {reason}") from None
 
-    def _not_a_model(self, data: bytes) -> ModelError:
-        for offset, signature, looks in _SIGNATURES:
-            if data.startswith(signature, offset):
-                return ModelError(f"{self.label} is not ONNX: it looks like {looks}")
-        return ModelError(f"{self.label} is truncated, damaged or not an ONNX model")
+def parse_model(data: bytes, label: str) -> onnx.ModelProto:
+    if not data:
+        raise ModelError(f"{label} is empty")
+    try:
+        model = onnx.load_model_from_string(data)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise LimitError(
+                f"{label} nests graphs too deeply; the limit is {MAX_GRAPH_DEPTH}"
+            ) from None
+        raise _not_a_model(data, label) from None
+    if not model.HasField("graph"):
+        raise _not_a_model(data, label)
+    return model
+
+
+def _not_a_model(data: bytes, label: str) -> ModelError:
+    for offset, signature, looks in _SIGNATURES:
+        if data.startswith(signature, offset):
+            return ModelError(f"{label} is not ONNX: it looks like {looks}")
+    return ModelError(f"{label} is truncated, damaged or not an ONNX model")

@@ -1,0 +1,148 @@
+"""A session's own copy of its model, which no later change to the source can reach."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import onnx
+
+from webgl_engine.errors import InvalidArgumentError, ModelError
+from webgl_engine.graph.constants import SMALL_ELEMENTS, held
+from webgl_engine.graph.ir import Constant
+from webgl_engine.graph.load.private_file import PrivateFile, Reader
+from webgl_engine.graph.load.source import FilePart, Source, parse_model
+from webgl_engine.graph.load.weights import (
+    decode,
+    decode_raw,
+    describing,
+    raw_size,
+    stored_tensors,
+)
+from webgl_engine.tensors.dtypes import element_type
+
+_EXTERNAL, _STRING = onnx.TensorProto.EXTERNAL, onnx.TensorProto.STRING
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The `outline` is the model without its large weights, whose raw data is in `weights`.
+
+    It has those as external data, with their number for a location. `origins` holds the place in
+    a data file of each that came from one.
+    """
+
+    outline: Reader
+    weights: list[Reader]
+    origins: list[FilePart | None]
+
+    @classmethod
+    def of(cls, source: Source) -> "Snapshot":
+        model, file = source.parse(), PrivateFile()
+        _replace_initializers(model.graph, source)
+        weights, origins = list[Reader](), []
+        for tensor in stored_tensors(model):
+            is_small = tensor.data_type == _STRING or prod(tensor.dims) <= SMALL_ELEMENTS
+            if is_small and tensor.data_location != _EXTERNAL:
+                continue
+            data, origin = _raw_data(tensor, source)
+            bare = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+            if is_small:
+                bare.raw_data = data
+            else:
+                bare.data_location = _EXTERNAL
+                bare.external_data.add(key="location", value=str(len(weights)))
+                weights.append(file.keep(data))
+                origins.append(origin)
+            tensor.CopyFrom(bare)
+        return cls(file.keep(model.SerializeToString()), weights, origins)
+
+    def parse(self) -> onnx.ModelProto:
+        return parse_model(bytes(self.outline()), "the model")
+
+    def constant(self, tensor: onnx.TensorProto) -> Constant:
+        """For a tensor of the outline. A large one is read whenever it is loaded."""
+        if tensor.data_location != _EXTERNAL:
+            return held(decode(tensor))
+        read = self.weights[int(tensor.external_data[0].value)]
+        element, shape = element_type(tensor.data_type), tuple(tensor.dims)
+        return Constant(element.dtype, shape, lambda: decode_raw(read(), element, shape))
+
+    def portable(self) -> "PortableModel":
+        parts = zip(self.weights, self._references, strict=True)
+        return PortableModel(bytes(self.outline()), [part or bytes(read()) for read, part in parts])
+
+    @cached_property
+    def _references(self) -> list["_Reference | None"]:
+        """Digests take time, so they wait for the first pickle."""
+        parts = zip(self.weights, self.origins, strict=True)
+        return [origin and (*origin, _digest(read())) for read, origin in parts]
+
+
+# The fields of a FilePart, and the SHA-256 digest of its bytes.
+_Reference = tuple[str, int, int, str]
+
+
+@dataclass(frozen=True)
+class PortableModel:
+    """A snapshot as a pickle holds it: a weight from a data file is named, and the rest carried."""
+
+    outline: bytes
+    weights: list[bytes | _Reference]
+
+    def restore(self) -> Snapshot:
+        file = PrivateFile()
+        weights = [file.keep(x if isinstance(x, bytes) else _fetch(x)) for x in self.weights]
+        origins = [None if isinstance(x, bytes) else FilePart(*x[:3]) for x in self.weights]
+        return Snapshot(file.keep(self.outline), weights, origins)
+
+
+def _fetch(reference: _Reference) -> bytes:
+    part, problem = FilePart(*reference[:3]), "the pickled session cannot get its weights"
+    try:
+        data = part.read()
+    except ModelError as error:
+        raise ModelError(f"{problem}: {error}") from None
+    if _digest(data) != reference[3]:
+        raise ModelError(f"{problem}: {part.path!r} has changed since it was loaded")
+    return data
+
+
+def _digest(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _raw_data(tensor: onnx.TensorProto, source: Source) -> tuple[bytes, FilePart | None]:
+    size, origin = raw_size(tensor), None
+    with describing(tensor):
+        if tensor.data_location == _EXTERNAL:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or size
+            if min(offset, length) < 0:
+                raise ValueError("its external data has a negative offset or length")
+            data, origin = source.read_external(entries.get("location", ""), offset, length)
+        elif tensor.HasField("raw_data"):
+            data = tensor.raw_data
+        else:
+            data = onnx.numpy_helper.from_array(decode(tensor)).raw_data
+        if len(data) != size:
+            raise ValueError(f"it has {len(data)} bytes, not {size}")
+    return data, origin
+
+
+def _replace_initializers(graph: onnx.GraphProto, source: Source) -> None:
+    given, tensors = source.given, {tensor.name: tensor for tensor in graph.initializer}
+    if unknown := sorted(given.external_initializers.keys() - tensors.keys()):
+        raise InvalidArgumentError(f"the model has no initializers {unknown} to replace")
+    # One set of options may serve several models, so it may hold more than this one needs.
+    for name, array in {**given.external_initializers, **given.initializers}.items():
+        if (tensor := tensors.get(name)) is None:
+            continue
+        with describing(tensor):
+            dtype, shape = element_type(tensor.data_type).dtype, tuple(tensor.dims)
+        if (array.dtype, array.shape) != (dtype, shape):
+            raise InvalidArgumentError(
+                f"the initializer {name!r} is {dtype}{list(shape)}, "
+                f"but the options give {array.dtype}{list(array.shape)}"
+            )
+        tensor.CopyFrom(onnx.numpy_helper.from_array(array, name))
