@@ -15,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+KOKORO = ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 PACKAGED = {
     "detect": ("rapidocr==3.10.0", "rapidocr/models/PP-OCRv6_det_small.onnx"),
     "orient": ("rapidocr==3.10.0", "rapidocr/models/ch_ppocr_mobile_v2.0_cls_mobile.onnx"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 from real_models import (
+    KOKORO,
     MINILM,
     PIPER,
     SENTENCES,
@@ -103,6 +104,27 @@ def test_piper(device):
     feeds = [phonemes("jˈɛs."), phonemes(HELLO)]  # noqa: RUF001
     for pair in paired_outputs(hf_hub_download(*PIPER), feeds, device):
         assert relative_error(*pair) < 1e-3
+
+
+def spectrogram(sound):
+    frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), 512)[::128]
+    return abs(np.fft.rfft(frames * np.hanning(512)))
+
+
+def test_kokoro(device):
+    """It takes the phase of bins that hold only rounding noise, so samples cannot be compared.
+
+    ONNX Runtime's own spectrogram moves by up to 1 dB when the style changes in its sixth digit.
+    """
+    styles = [np.random.default_rng(seed).standard_normal((1, 256)) * 0.1 for seed in (1, 2)]
+    feed = {"input_ids": np.array([[0, 61, 156, 102, 53, 61, 4, 0]]), "speed": np.float32([1])}
+    feeds = [feed | {"style": style.astype(np.float32)} for style in styles]
+    for actual, expected in paired_outputs(hf_hub_download(*KOKORO), feeds, device):
+        assert np.isfinite(actual).all()
+        ours, theirs = spectrogram(actual), spectrogram(expected)
+        floor = 1e-4 * theirs.max()
+        decibels = 20 * np.log10((ours + floor) / (theirs + floor))
+        assert abs(decibels).mean() < 2.2
 
 
 def test_ocr_detection(device):

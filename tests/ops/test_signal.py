@@ -1,6 +1,7 @@
 import numpy as np
+import onnx.parser
 import pytest
-from support import check, make_model, node, normal, relative_error, run_reference
+from support import check, make_model, node, normal, relative_error, run_onnxruntime, run_reference
 
 import webgl_engine as we
 
@@ -45,6 +46,50 @@ def test_mel_spectrogram(device):
     weights |= {"low": np.float32(20), "high": np.float32(8000)}
     feeds = [{"x": normal(2, samples, 1)} for samples in (400, 1931)]
     check(device, nodes, feeds, weights, reference=run_reference)
+
+
+def phase_model(transform, opset=17):
+    """atan2 of the spectrum's parts, as PyTorch exports it."""
+    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": {opset}]>
+        g(float[1, 6, 1] x) => (phase)
+        <float zero = {{0}}, float pi = {{3.1415927}}, int64 i = {{0}}, int64 j = {{1}},
+         int64 four = {{4}}, int64 six = {{6}}, float[6] window = {{1, 1, 1, 1, 1, 1}}> {{
+            s = {transform} re = Gather<axis=-1>(s, i) im = Gather<axis=-1>(s, j)
+            ratio = Div(im, re) a = Atan(ratio) plus = Add(a, pi) minus = Sub(a, pi)
+            above = Greater(im, zero) turned = Where(above, plus, minus)
+            left = Less(re, zero) phase = Where(left, turned, a)
+        }}""")
+
+
+@pytest.mark.parametrize(
+    ("transform", "opset", "points"),
+    [
+        ("STFT(x, six, window)", 17, 6),
+        ('STFT(x, six, "", four)', 17, 4),
+        ("DFT<onesided=1>(x)", 17, 6),
+        ("DFT<onesided=1>(x, six, j)", 20, 6),
+    ],
+)
+def test_the_phase_of_exact_zeros(compute_device, transform, opset, points):
+    with we.InferenceSession(phase_model(transform, opset), device=compute_device) as session:
+
+        def phase(*values):
+            return session.run(None, {"x": np.float32(values).reshape(1, 6, 1)})[0].ravel()
+
+        assert not phase(0, 0, 0, 0, 0, 0).any()
+        assert phase(1, 1, 1, 1, 1, 1)[-1] == 0
+        assert np.isnan(phase(1, np.nan, 1, 1, 1, 1)).all()
+        values = [-5, 1, -2, 0.5, 1, -3]
+        expected = np.angle(np.fft.rfft(values[:points]))
+        if points == 4:
+            feeds = {"x": np.float32(values).reshape(1, 6, 1)}
+            expected[[0, -1]] = run_onnxruntime(phase_model(transform), feeds)[0].flat[0]
+        np.testing.assert_allclose(phase(*values), expected.ravel(), atol=1e-5)
+
+
+def test_atan2_of_other_values_is_computed_as_written(compute_device):
+    model, feeds = phase_model("Concat<axis=2>(x, x)"), {"x": np.zeros((1, 6, 1), np.float32)}
+    assert np.isnan(we.InferenceSession(model, device=compute_device).run(None, feeds)).all()
 
 
 def test_stft_of_a_complex_signal(device):

@@ -123,6 +123,8 @@ def non_max_suppression(
     most, count = 0 if limit is None else limit.item(), boxes.shape[1]
     if iou_threshold is None:
         iou_threshold = ctx.constant(0, FLOAT32)
+    if not 0 <= (overlap := ctx.host_value(iou_threshold).item()) <= 1:
+        raise InvalidArgumentError(f"iou_threshold must be from 0 to 1, not {overlap}")
     contests = _rank_boxes(ctx, scores, score_threshold) if most > 0 else []
     while undecided := [c for c in contests if c.waiting.size and len(c.kept) < most]:
         _decide_round(ctx, undecided, boxes, iou_threshold, bool(center_point_box))

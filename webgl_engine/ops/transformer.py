@@ -4,7 +4,6 @@ A node that caps its scores, or asks for them, runs through ONNX's function body
 """
 
 from webgl_engine.codegen.program import BY_AXES
-from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.graph.ir import Chain, Graph, Link, Node
 from webgl_engine.kernels.attention import attention
 from webgl_engine.kernels.elementwise import evaluate
@@ -66,8 +65,6 @@ def onnx_attention(
     k = k if past_key is None else concat(ctx, past_key, k, axis=2)
     v = v if past_value is None else concat(ctx, past_value, v, axis=2)
     (batch, heads, queries, depth), (_batch, shared, keys, width) = q.shape, v.shape
-    if heads % shared or k.shape != (batch, shared, keys, depth):
-        raise InvalidArgumentError(f"Q {q.shape}, K {k.shape} and V {v.shape} do not fit")
 
     def grouped(x: View) -> View:
         """The heads that share keys and values get an axis, along which those broadcast."""
@@ -84,16 +81,14 @@ def onnx_attention(
     y = ctx.reshape(y, (batch, heads, queries, width))
     # A query that sees no key gives zeros. The bias tells which: a NaN in the data must stay.
     if bias and (attn_mask or nonpad_kv_seqlen or left_window_size >= 0):
-        operands = [y, reduce(ctx, bias, "max", [3], True), ctx.constant(0, y.dtype)]
-        y = evaluate(ctx, _ZERO_WHERE_ALL_HIDDEN, operands)
+        peaks = reduce(ctx, bias, "max", [3], True)
+        y = evaluate(ctx, _ZERO_WHERE_ALL_HIDDEN, [y, peaks, ctx.constant(0, y.dtype)])
     if flat:
         y = ctx.reshape(y.transpose((0, 2, 1, 3)), (batch, queries, heads * width))
     return y, k, v
 
 
 def _by_head(ctx: OpContext, x: View, heads: int) -> View:
-    if heads <= 0 or x.shape[-1] % heads:
-        raise InvalidArgumentError(f"{list(x.shape)} does not split into {heads} heads")
     return ctx.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)).transpose((0, 2, 1, 3))
 
 
@@ -111,10 +106,8 @@ def _bias(
     if mask is not None:
         outer = list(mask.desc.pad_to_rank(4).shape[:2])
         inputs["mask"] = ctx.broadcast(mask, (batch, heads, queries), keep_last=1), BY_AXES
-        if mask.shape[-1] > keys:
-            raise InvalidArgumentError(f"the mask {list(mask.shape)} is wider than {keys} keys")
     if lengths is not None:
-        outer[0], inputs["lengths"] = batch, ctx.broadcast(lengths, (batch,))
+        outer[0], inputs["lengths"] = batch, lengths
     if not inputs and max(reach) < 0:
         return None
     uniforms = {

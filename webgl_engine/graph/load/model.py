@@ -102,6 +102,14 @@ def _describe(name: str, proto: onnx.TypeProto) -> ValueInfo:
 def _describe_output(value: onnx.ValueInfoProto, graph: Graph) -> ValueInfo:
     """What was inferred, with the declaration filling the gaps."""
     inferred, declared = type_of(graph, value.name), from_proto(value.type)
+    if (
+        inferred.dtype is not None
+        and declared.dtype is not None
+        and inferred.dtype != declared.dtype
+    ):
+        raise ModelError(
+            f"the output {value.name!r} is declared as {declared.dtype}, but is {inferred.dtype}"
+        )
     if declared.container is not None or not inferred.known:
         return _describe(value.name, value.type if declared.known else onnx.TypeProto())
     shape = inferred.shape

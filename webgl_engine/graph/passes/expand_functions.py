@@ -9,13 +9,15 @@ from webgl_engine.errors import ModelError
 from webgl_engine.graph.exporting import node_proto
 from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.graph.load.importing import Importer
+from webgl_engine.graph.passes.check_operands import with_check
 from webgl_engine.graph.passes.editor import Editor, Support
+from webgl_engine.graph.passes.symbolic_shapes import SymbolicShapes
 from webgl_engine.graph.schemas import find_signature, newest_opset
 from webgl_engine.graph.value_types import to_proto, type_of
 
 
 def expand_function(
-    editor: Editor, node: Node, simplify: Callable[[Editor], None]
+    editor: Editor, node: Node, shapes: SymbolicShapes, simplify: Callable[[Editor], None]
 ) -> list[Node] | None:
     """`simplify` folds the body and expands it further before it is judged."""
     signature = find_signature(node.op_type, node.domain, node.opset)
@@ -30,6 +32,7 @@ def expand_function(
     function = _function_body(schema, call, node, editor.graph)
     if function is None:
         return None
+    *checks, node = with_check(editor, node, shapes)
     arguments = {k: a.default_value for k, a in schema.attributes.items() if a.default_value.type}
     arguments |= {attribute.name: attribute for attribute in call.attribute}
     body = editor.blank_graph()
@@ -56,7 +59,7 @@ def expand_function(
     for name, constant in body.constants.items():
         if name not in editor.constants:
             editor.define(name, constant)
-    return body.nodes
+    return [*checks, *body.nodes]
 
 
 def _function_body(

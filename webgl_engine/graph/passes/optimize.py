@@ -3,6 +3,7 @@
 from functools import partial
 
 from webgl_engine.graph.ir import Graph, Node
+from webgl_engine.graph.passes.complete_phase import complete_phase
 from webgl_engine.graph.passes.drop_no_ops import drop_no_op
 from webgl_engine.graph.passes.editor import Editor, Rule, Support
 from webgl_engine.graph.passes.expand_functions import expand_function
@@ -66,7 +67,8 @@ def _simplify(editor: Editor, fuse: bool) -> None:
         rules.append(MergeDuplicates())
     rules += [
         _fold_unless_widened,
-        partial(expand_function, simplify=partial(_simplify_nested, fuse=fuse)),
+        complete_phase,
+        partial(expand_function, shapes=shapes, simplify=partial(_simplify_nested, fuse=fuse)),
     ]
     if fuse:
         rules += [
