@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, Protocol
 
 from webgl_engine.errors import EngineError, InvalidArgumentError, LimitError, UnsupportedError
 from webgl_engine.gl.objects import interrupts
+from webgl_engine.graph.contracts import contract_of
 from webgl_engine.graph.evaluate.host import HostFunction, host_function
 from webgl_engine.graph.evaluate.reference import reference_function
 from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.op_context import OpContext
+from webgl_engine.ops.contracts import enforce
 from webgl_engine.ops.registry import Operator, Value
 from webgl_engine.runtime.values import from_host, map_tensors, unwrap
 from webgl_engine.textures.tensor import Origin, View
@@ -57,7 +59,7 @@ class Instruction:
         self.node = node
         self._ctx, self._operator, self._bodies = ctx, operator, bodies
         self._on_fallback = on_fallback
-        self._label = node.label
+        self._label, self._contract = node.label, contract_of(node)
         self._captures = [name for graph in node.subgraphs() for name in graph.captures()]
         names = [*node.inputs, *node.epilogue_inputs, *self._captures]
         self._arguments: list[Any] = [constants.get(name) for name in names]
@@ -75,6 +77,10 @@ class Instruction:
         for index, name in self._variables:
             arguments[index] = values[name]
         try:
+            if self._contract is not None:
+                self._ctx.handler.label = self._label
+                operands = arguments[: len(self.node.inputs)]
+                enforce(self._ctx, self._contract, operands, self.node.attributes)
             results = self._on_host(arguments) or self._on_device(arguments)
         except EngineError as error:
             if str(error).startswith(self._label):
