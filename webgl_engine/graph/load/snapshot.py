@@ -1,6 +1,7 @@
 """A session's own copy of its model, which no later change to the source can reach."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -11,7 +12,7 @@ from webgl_engine.errors import InvalidArgumentError, ModelError
 from webgl_engine.graph.constants import SMALL_ELEMENTS, held
 from webgl_engine.graph.ir import Constant
 from webgl_engine.graph.load.private_file import PrivateFile, Reader
-from webgl_engine.graph.load.source import FilePart, Source, parse_model
+from webgl_engine.graph.load.source import FilePart, GivenWeights, Source, parse_model
 from webgl_engine.graph.load.weights import (
     decode,
     decode_raw,
@@ -38,13 +39,13 @@ class Snapshot:
 
     @classmethod
     def of(cls, source: Source) -> "Snapshot":
-        model, file = source.parse(), PrivateFile()
-        _replace_initializers(model.graph, source)
+        (model, initializers), file = source.parse(), PrivateFile()
         weights, origins = list[Reader](), []
-        for tensor in stored_tensors(model):
+
+        def outlined(tensor: onnx.TensorProto) -> onnx.TensorProto:
             is_small = tensor.data_type == _STRING or prod(tensor.dims) <= SMALL_ELEMENTS
             if is_small and tensor.data_location != _EXTERNAL:
-                continue
+                return tensor
             data, origin = _raw_data(tensor, source)
             bare = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
             if is_small:
@@ -54,7 +55,11 @@ class Snapshot:
                 bare.external_data.add(key="location", value=str(len(weights)))
                 weights.append(file.keep(data))
                 origins.append(origin)
-            tensor.CopyFrom(bare)
+            return bare
+
+        for tensor in stored_tensors(model):
+            tensor.CopyFrom(outlined(tensor))
+        model.graph.initializer.extend(map(outlined, _replaced(initializers, source.given)))
         return cls(file.keep(model.SerializeToString()), weights, origins)
 
     def parse(self) -> onnx.ModelProto:
@@ -130,19 +135,19 @@ def _raw_data(tensor: onnx.TensorProto, source: Source) -> tuple[bytes, FilePart
     return data, origin
 
 
-def _replace_initializers(graph: onnx.GraphProto, source: Source) -> None:
-    given, tensors = source.given, {tensor.name: tensor for tensor in graph.initializer}
-    if unknown := sorted(given.external_initializers.keys() - tensors.keys()):
+def _replaced(tensors: list[onnx.TensorProto], given: GivenWeights) -> Iterator[onnx.TensorProto]:
+    if unknown := sorted(given.external_initializers.keys() - {tensor.name for tensor in tensors}):
         raise InvalidArgumentError(f"the model has no initializers {unknown} to replace")
-    # One set of options may serve several models, so it may hold more than this one needs.
-    for name, array in {**given.external_initializers, **given.initializers}.items():
-        if (tensor := tensors.get(name)) is None:
+    arrays = {**given.external_initializers, **given.initializers}
+    for tensor in tensors:
+        if (array := arrays.get(tensor.name)) is None:
+            yield tensor
             continue
         with describing(tensor):
             dtype, shape = element_type(tensor.data_type).dtype, tuple(tensor.dims)
         if (array.dtype, array.shape) != (dtype, shape):
             raise InvalidArgumentError(
-                f"the initializer {name!r} is {dtype}{list(shape)}, "
+                f"the initializer {tensor.name!r} is {dtype}{list(shape)}, "
                 f"but the options give {array.dtype}{list(array.shape)}"
             )
-        tensor.CopyFrom(onnx.numpy_helper.from_array(array, name))
+        yield onnx.numpy_helper.from_array(array, tensor.name)

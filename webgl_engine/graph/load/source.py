@@ -1,11 +1,10 @@
 """Where a model comes from: a file, bytes or a ModelProto, and the data files beside it."""
 
-import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
@@ -79,16 +78,26 @@ class Source:
                 f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}"
             )
 
-    def parse(self) -> onnx.ModelProto:
-        """The model, in a message that the caller may change."""
+    def parse(self) -> tuple[onnx.ModelProto, list[onnx.TensorProto]]:
+        """The model, which the caller may change, and apart from it its main initializers.
+
+        Those may be the user's own messages, which would take long to copy.
+        """
         content = self._content
+        if isinstance(content, onnx.ModelProto):
+            if not content.HasField("graph"):
+                raise ModelError("the model has no graph")
+            model = onnx.ModelProto()
+            _copy_fields(content, model, but="graph")
+            _copy_fields(content.graph, model.graph, but="initializer")
+            return model, list(content.graph.initializer)
         if isinstance(content, Path):
-            return parse_model(FilePart(str(content)).read(), repr(str(content)))
-        if isinstance(content, bytes):
-            return parse_model(content, "the model")
-        if not content.HasField("graph"):
-            raise ModelError("the model has no graph")
-        return copy.deepcopy(content)
+            model = parse_model(FilePart(str(content)).read(), repr(str(content)))
+        else:
+            model = parse_model(content, "the model")
+        initializers = list(model.graph.initializer)
+        del model.graph.initializer[:]
+        return model, initializers
 
     def read_external(
         self, location: str, offset: int, length: int
@@ -137,6 +146,17 @@ def parse_model(data: bytes, label: str) -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise _not_a_model(data, label)
     return model
+
+
+def _copy_fields(source: Any, target: Any, but: str) -> None:
+    """For a model or a graph, whose other fields are plain values or lists of messages."""
+    target.SetInParent()
+    for described, value in source.ListFields():
+        if described.message_type is None:
+            setattr(target, described.name, value)
+        elif described.name != but:
+            for item in value:
+                getattr(target, described.name).add().CopyFrom(item)
 
 
 def _not_a_model(data: bytes, label: str) -> ModelError:
