@@ -4,6 +4,7 @@ import moderngl
 import numpy as np
 import pytest
 from call_order import BUFFER_UPDATE, FETCH, FRAMEBUFFER, IMAGE, TEXTURE_UPDATE, CallOrder
+from frames.application import egl_application
 from support import make_model, node, normal
 
 import webgl_engine as we
@@ -23,7 +24,7 @@ def faults(monkeypatch, ignored=0, *, mapped=True, flat=True, stage="compute"):
     order = CallOrder(monkeypatch, ignored)
     feeds = [{"x": normal(1, 4, 96, width)} for width in (96, 96, 100, 90, 96)]
     model = make_model(NODES, feeds[0], {"w": normal(4, 4, 3, 3)})
-    with application_context() as application, we.Device.attach(application, stage=stage) as device:
+    with egl_application() as application, we.Device.attach(application, stage=stage) as device:
         device.context.maps_buffers = mapped
         if not flat:
             object.__setattr__(device.context.capabilities, "max_buffer_texels", 0)

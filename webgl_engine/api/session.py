@@ -23,6 +23,8 @@ from webgl_engine.api.options import (
     SessionOptions,
     check_providers,
     get_available_providers,
+    given_weights,
+    without_weights,
 )
 from webgl_engine.api.ort_value import OrtValue
 from webgl_engine.api.tensor import Tensor, device_of
@@ -43,7 +45,9 @@ logger = logging.getLogger(__name__)
 
 # A pickle of format 1 has no number.
 PICKLE_FORMAT = 2
-_FORMAT, _SPEC, _ENGINE = (f"_InferenceSession__{name}" for name in ("format", "spec", "engine"))
+_FORMAT, _SPEC, _ENGINE, _OPTIONS = (
+    f"_InferenceSession__{name}" for name in ("format", "spec", "engine", "options")
+)
 _ONNXRUNTIME_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 # Its threads start when `run_async` first needs them, and finish their runs before Python exits.
 _BACKGROUND = ThreadPoolExecutor(thread_name_prefix="webgl_engine")
@@ -53,7 +57,7 @@ class InferenceSession:
     """An ONNX model (a path, bytes or a ModelProto), ready to run on a GPU.
 
     `fallback="error"` refuses a model with a node that no shader runs; "cpu" runs such nodes on
-    the CPU, with a warning. `precision="float16"` keeps weights and activations in half floats.
+    the CPU, with a warning. `precision="float16"` keeps weights and many results in half floats.
     The other arguments are onnxruntime's, whose name for `model` is `path_or_bytes`.
     """
 
@@ -91,6 +95,7 @@ class InferenceSession:
             fuse=int(level) != GraphOptimizationLevel.ORT_DISABLE_ALL,
             device_settings={} if device is None else checked(device).settings,
         )
+        self.__spec.snapshot(given_weights(self.__options))
         self.__engine = _open(self.__spec, device)
 
     @functools.cached_property
@@ -314,6 +319,7 @@ class InferenceSession:
     def __getstate__(self) -> dict[str, Any]:
         """The model, the options and a subclass's attributes, but nothing on the device."""
         state = {name: value for name, value in vars(self).items() if name != _ENGINE}
+        state[_OPTIONS] = without_weights(self.__options)
         return state | {_SPEC: self.__spec.portable(), _FORMAT: PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

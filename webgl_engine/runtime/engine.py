@@ -40,11 +40,11 @@ class Engine:
         policy: FallbackPolicy | None = None,
     ) -> None:
         self.handler, self._spec = handler, spec
-        self.model = load_model(spec.source_again(), overridden)
+        self.model = load_model(spec.snapshot(), overridden)
         self._policy = policy or FallbackPolicy(spec.fallback)
         self._ctx = OpContext(handler, half=spec.precision == "float16")
         support = ShaderSupport(handler.capabilities.doubles)
-        optimize(self.model.graph, support, fuse=spec.fuse)
+        optimize(self.model.graph, support, fuse=spec.fuse, half=self._ctx.half)
         self.placements = list(support.placements(self.model.graph))
         self._policy.announce([item.node for item in self.placements if item.place == "cpu"])
         self._inputs = Inputs(self.model.inputs, overridden)
@@ -83,8 +83,6 @@ class Engine:
         for value in values.values():
             map_tensors(engine._ctx.inherit_verdicts, value)
         outputs = engine.runner.run(values)
-        # The weights are in textures now.
-        engine.model.release_weights()
         return [outputs[number] for number in numbers] if numbers else outputs, verdicts
 
     def start(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> Started:
