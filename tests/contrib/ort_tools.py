@@ -1,12 +1,12 @@
 """onnxruntime's optimisers and quantisers, each as a function from a model to a model."""
 
 import subprocess
-import sys
 import tempfile
 
 import onnx
 import onnxruntime
 import platformdirs
+from compat.environments import interpreters
 from filelock import FileLock
 
 CACHE = platformdirs.user_cache_path("webgl-engine-tests")
@@ -38,7 +38,7 @@ def transformer_optimised(model, *arguments):
     """After `python -m onnxruntime.transformers.optimizer` with these arguments."""
 
     def save(before, after):
-        tool = [_pytorch_environment(), "-m", "onnxruntime.transformers.optimizer"]
+        tool = [interpreters()[0], "-m", "onnxruntime.transformers.optimizer"]
         subprocess.run([*tool, "--input", before, "--output", after, *arguments], check=True)
 
     return _through_files(model, save)
@@ -47,29 +47,17 @@ def transformer_optimised(model, *arguments):
 def exported(repository, task):
     """The folder into which `optimum-cli export onnx` has written a model of the hub."""
     folder = CACHE / f"{repository.replace('/', '--')}--{task}"
-    tool = [_pytorch_environment(), "-m", "optimum.commands.optimum_cli", "export", "onnx"]
+    tool = [interpreters()[0], "-m", "optimum.commands.optimum_cli", "export", "onnx"]
     _once(folder, [*tool, "--model", repository, "--task", task, folder])
     return folder
 
 
-def _pytorch_environment():
-    """A Python of its own, since optimum would hold back this one's huggingface_hub."""
-    version = onnxruntime.__version__
-    folder = CACHE / f"pytorch-with-onnxruntime-{version}"
-    python = folder / "bin" / "python"
-    packages = ["torch==2.13.0", "optimum-onnx==0.1.0", f"onnxruntime=={version}"]
-    install = [python, "-m", "pip", "install", "--quiet", *packages]
-    _once(folder, [sys.executable, "-m", "venv", folder], install)
-    return python
-
-
-def _once(folder, *commands):
+def _once(folder, command):
     """Fill a folder of the cache, unless an earlier run or another worker has."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / "complete").exists():
-            for command in commands:
-                subprocess.run(command, check=True)
+            subprocess.run(command, check=True)
             (folder / "complete").touch()
 
 
