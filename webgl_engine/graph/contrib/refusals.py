@@ -15,7 +15,7 @@ REFUSED = {
     "the ids.": ("MurmurHash3", "NGramHashMapping", "Tokenizer", "VarlenNGramHashMapping"),
     "The engine does not read weights that are packed in blocks. Use the model's float file, or "
     "one from `quantize_dynamic`.": (
-        "GatherBlockQuantized", "GatherPacked", "MatMulBnb4", "MatMulFpQ4", "MatMulNBits", "QMoE",
+        "GatherPacked", "MatMulBnb4", "MatMulFpQ4", "QMoE",
     ),
     "It needs a kernel of its own, which the engine lacks. Export the model with standard "
     "operators.": (
