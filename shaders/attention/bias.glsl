@@ -1,16 +1,16 @@
-{# What ONNX's Attention adds to the scores: the mask's value, or -infinity for a hidden key. #}
+{# What attention adds to the scores: the mask's value, or -infinity for a hidden key. #}
 float compute(int at[RANK]) {
     int entry = at[0], head = at[1], query = at[2], key = at[3];
-    int position = query + past_keys;
+    int position = query + first_position;
     bool visible = true;
 {% if "lengths" in inputs %}
-    int valid_keys = to_index(get_lengths(entry));
+    int valid_keys = to_index(get_lengths(entry)) + extra;
     visible = key < valid_keys;
     // An external cache already holds the queries' own keys, as its last valid ones.
-    if (has_past == 0) position += valid_keys - output_shape[2];
+    if (counts_back != 0) position += valid_keys - output_shape[2];
 {% endif %}
-    if (reach[0] >= 0 && position - key > reach[0]) visible = false;
-    if (reach[1] >= 0 && key - position > reach[1]) visible = false;
+    if (reach_back >= 0 && position - key > reach_back) visible = false;
+    if (reach_ahead >= 0 && key - position > reach_ahead) visible = false;
 {% if "mask" in inputs %}
     if (!visible || key >= mask_shape[3]) return -INFINITY;
   {% if mask.kind == "bool" %}

@@ -80,7 +80,11 @@ void compute(int group) {
         q_tile[line{{ i }}][x + {{ first }}] = x + {{ first }} < HEAD_QUADS ? get4_q(batch, head, query{{ i }}, x + {{ first }}) : vec4(0);
     }
   {% endfor %}
+  {% if "sinks" in inputs %}
+    float peak{{ i }} = get_sinks(matrix), total{{ i }} = float(x == 0);
+  {% else %}
     float peak{{ i }} = -INFINITY, total{{ i }} = 0.0;
+  {% endif %}
     vec4 {% for j in columns %}sum{{ i }}_{{ j }} = vec4(0){{ ";" if loop.last else ", " }}{% endfor %}
 
 {% endfor %}
@@ -117,7 +121,11 @@ void compute(int group) {
         }
         bvec4 exists = lessThan(ivec4(0, 1, 2, 3), ivec4(remaining));
 {% for i in rows %}
-        scores{{ i }} = mix(vec4(-INFINITY), scores{{ i }} * scale{% if "mask" in inputs %} + mask{{ i }}{% endif %}, exists);
+        scores{{ i }} *= scale;
+  {% if capped %}
+        for (int lane = 0; lane < 4; lane++) scores{{ i }}[lane] = softcap * tanh_of(scores{{ i }}[lane] / softcap);
+  {% endif %}
+        scores{{ i }} = mix(vec4(-INFINITY), scores{{ i }}{% if "mask" in inputs %} + mask{{ i }}{% endif %}, exists);
         by_thread[line{{ i }}][x] = max(max(scores{{ i }}.x, scores{{ i }}.y), max(scores{{ i }}.z, scores{{ i }}.w));
 {% endfor %}
         barrier();

@@ -26,8 +26,17 @@ void load_uniforms() {
 {% if entry == "coordinates" %}
 const int RANK = {{ output.rank }};
 {% endif %}
+{% macro image(x, binding) %}
+layout(binding = {{ binding }}, {{ x.format.image_qualifier }}) restrict writeonly uniform {{ "" if x.native else "u" }}image{{ "2D" if x.width else "Buffer" }} {{ x.name }}_image;
+{%- endmacro %}
+{% for x in other_outputs %}
+{{ image(x, loop.index) }}
+void store_{{ x.name }}(int texel, {{ x.type4 }} values) {
+    imageStore({{ x.name }}_image, {{ texel_at(x, "texel") }}, {{ "" if x.native else "u" }}vec4({{ listed(encode(x, "values[#]"), 4) }}));
+}
+{% endfor %}
 {% if compute_stage %}
-layout(binding = 0, {{ output.format.image_qualifier }}) restrict writeonly uniform {{ "" if output.native else "u" }}image{{ "2D" if output.width else "Buffer" }} output_image;
+{{ image(output, 0) }}
 void store_texel(int texel, {{ texel_type }} stored) {
     imageStore(output_image, {{ texel_at(output, "texel") }}, stored);
 }
@@ -111,9 +120,13 @@ layout(local_size_x = {{ invocations }}) in;
 void main() {
     load_uniforms();
   {% if compute_stage %}
-    int texel = first_work_group * {{ invocations }} + int(gl_GlobalInvocationID.x);
+    int texel = first_work_group * {{ invocations }} + int(gl_GlobalInvocationID.x){{ " + first_texel" if writes_part }};
   {% else %}
     int texel = int(gl_FragCoord.y) * {{ output.width }} + int(gl_FragCoord.x);
+    {% if writes_part %}
+    // A draw covers whole rows, whose other texels must keep their values.
+    if (texel < first_texel || texel >= output_texels) discard;
+    {% endif %}
   {% endif %}
     if (texel < output_texels) write_texel(texel);
 }

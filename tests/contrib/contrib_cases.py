@@ -254,6 +254,10 @@ def rotations():
     three = whole(np.int64, 0, 10, 3, 2, 3)
     add(f"M{name}", flat, three, *full, mrope_section=[1, 2, 3], num_heads=2, scale=0.5)
     add(f"M{name} in turn", by_head, three, *full, mrope_section=[3, 2, 1], mrope_layout=1)
+    pasts, tables = [real(2, 1, 3, 16), real(2, 1, 3, 16)], [stored(6, 8), stored(6, 8)]
+    operands = real(2, 1, 64), None, None, *pasts, i32([3, 1]), i32(4), *tables
+    heads = {"num_heads": 2, "kv_num_heads": 1}
+    add("GroupQueryAttention", *operands, outputs="y keys values", do_rotary=1, **heads)
 
 
 def recurrences():

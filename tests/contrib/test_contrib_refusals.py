@@ -43,7 +43,7 @@ def test_one_error_lists_all_that_is_missing():
             b = com.microsoft.Gelu(a)
             d = com.microsoft.MatMulNBits<K = 4, N = 4, block_size = 32>(b, w, w)
             e = Relu(d)
-            f = com.microsoft.GroupQueryAttention(e)
+            f = com.microsoft.SparseAttention(e)
             y = If(c) <then_branch = t () => (p) { p = com.acme.Warp<table = float {1}>(f) },
                        else_branch = e () => (q) { q = com.microsoft.nchwc.ReorderInput(x) }>
             z = com.microsoft.Attention<num_heads = 2, do_rotary = 1>(x, w)
@@ -55,7 +55,7 @@ def test_one_error_lists_all_that_is_missing():
     lines = dict(line.strip().split(": ", 1) for line in str(caught.value).splitlines()[1:])
     advice = {
         "com.microsoft.MatMulNBits": "float file",
-        "com.microsoft.GroupQueryAttention": "standard operators",
+        "com.microsoft.SparseAttention": "standard operators",
         "com.acme.Warp, Frobnicate": "standard operators",
         "com.microsoft.nchwc.ReorderInput": "ORT_ENABLE_EXTENDED",
         "com.microsoft.Attention": "do_rotary",

@@ -5,7 +5,6 @@ import pytest
 from support import check, node, normal
 
 from webgl_engine.kernels import attention_tilings
-from webgl_engine.kernels.op_context import OpContext
 
 
 def exported_attention(guarded=False):
@@ -35,18 +34,6 @@ def feeds(queries, keys, head=13, value=5, key_heads=3, fill=-np.inf):
         "v": normal(2, key_heads, keys, value, seed=2),
         "mask": mask,
     }
-
-
-@pytest.fixture
-def work_groups(monkeypatch):
-    """Take the path of a real GPU on any compute device."""
-    plain_init = OpContext.__init__
-
-    def init(self, *arguments, **keywords):
-        plain_init(self, *arguments, **keywords)
-        self.uses_work_groups = True
-
-    monkeypatch.setattr(OpContext, "__init__", init)
 
 
 @pytest.mark.parametrize("guarded", [False, True])

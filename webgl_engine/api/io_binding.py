@@ -65,8 +65,9 @@ class IOBinding:
                     f"output {name!r} is {describe(named[name])}, "
                     f"but is bound to {describe(value.content)}"
                 )
+        fed = set(map(id, self.feeds.values()))
         for name, value in self.outputs.items():
-            value.assign(named[name])
+            value.assign(named[name], is_fed=id(value) in fed)
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self.outputs.values())

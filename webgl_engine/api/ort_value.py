@@ -26,6 +26,8 @@ class OrtValue:
 
     def __init__(self, content: Any) -> None:
         self.content = content
+        # Whether the content is an array that the caller has never seen.
+        self._is_private = False
 
     @classmethod
     def ortvalue_from_numpy(
@@ -52,7 +54,9 @@ class OrtValue:
         memory_info: object = None,
     ) -> Self:
         desc = TensorDesc(dtypes.as_dtype(element_type), shape)
-        return cls(np.zeros(desc.shape, desc.dtype))
+        value = cls(np.zeros(desc.shape, desc.dtype))
+        value._is_private = True
+        return value
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> Self:
@@ -102,18 +106,19 @@ class OrtValue:
 
     def numpy(self) -> Any:
         """The array that the value holds, or else a copy, which later runs leave alone."""
+        self._is_private = False
         return self.content if isinstance(self.content, np.ndarray) else self.copy_to_host()
 
     def data_ptr(self) -> int:
         _addressable(self._tensor().dtype)
-        self.content = np.asarray(self.content, order="C")
+        self.content, self._is_private = np.asarray(self.content, order="C"), False
         return int(self.content.ctypes.data)
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **keywords: Any) -> Any:
-        self.content = np.asarray(self._tensor())
+        self.content, self._is_private = np.asarray(self._tensor()), False
         return self.content.__dlpack__(**keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -136,9 +141,13 @@ class OrtValue:
         both = self.is_tensor() and OrtValue(data).is_tensor()
         return both and (data.dtype, data.shape) == (self.content.dtype, self.content.shape)
 
-    def assign(self, data: Any) -> None:
-        """Take on a result: in the memory that has been handed out, if there is any and it fits."""
-        if not (isinstance(self.content, np.ndarray) and self.fits(data)):
+    def assign(self, data: Any, *, is_fed: bool = False) -> None:
+        """Take on a result: in the memory that has been handed out, if there is any and it fits.
+
+        A value that `is_fed` to the next run moves to the GPU, unless the caller holds its array.
+        """
+        stays = isinstance(self.content, np.ndarray) and not (is_fed and self._is_private)
+        if not (stays and self.fits(data)):
             self.content = data
         elif self.content.flags.writeable:
             self.content[...] = np.asarray(data)

@@ -70,6 +70,10 @@ class Program:
     `iterations` bounds the loop iterations of one call of `compute`. Work that would pass the
     driver's cap is refused, and work that would hold the GPU for long is split. `flops` is for
     profiles.
+
+    Two things are for the engine's caches. `texels` is the (start, stop) of the only texels that
+    are written. A "work_group" program has a further output, and `store_x`, for each name x in
+    `also_stores`.
     """
 
     shader: str
@@ -83,3 +87,5 @@ class Program:
     work_groups: int = 0
     iterations: int = 0
     flops: int = 0
+    texels: tuple[int, int] | None = None
+    also_stores: tuple[str, ...] = ()

@@ -53,6 +53,8 @@ class Blueprint(NamedTuple):
     # 1, 1.0 and True are equal but print differently, as are a `Glsl` and a plain string.
     constant_types: tuple[type, ...]
     uniforms: tuple[UniformFields, ...]
+    writes_part: bool
+    other_outputs: tuple[tuple[str, Encoding], ...]
 
 
 def glsl_type(dtype: DType) -> Glsl:
@@ -163,6 +165,8 @@ def render(blueprint: Blueprint) -> Shader:
         body=body,
         uniforms=uniforms,
         entry=blueprint.entry,
+        writes_part=blueprint.writes_part,
+        other_outputs=[_describe(*each, blueprint.doubles) for each in blueprint.other_outputs],
         invocations=INVOCATIONS_PER_GROUP,
     )
     source = link(source) + "\n" + source

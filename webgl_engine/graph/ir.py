@@ -72,6 +72,8 @@ class Node:
     epilogue_inputs: list[str] = field(default_factory=list)
     # Whether float32 results may be stored in half floats, and so saturate.
     half_results: bool = False
+    # Whether the result is a cache, which the caller may feed back as the first input.
+    extends_cache: bool = False
 
     @property
     def label(self) -> str:

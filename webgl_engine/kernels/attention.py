@@ -4,46 +4,42 @@ from math import prod
 
 from webgl_engine.codegen.layouts import Layout, quads
 from webgl_engine.codegen.program import Access
-from webgl_engine.kernels import attention_tilings
+from webgl_engine.kernels import attention_tilings, one_query
 from webgl_engine.kernels.attention_tilings import AttentionTiling
-from webgl_engine.kernels.elementwise import NO_EPILOGUE, apply
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, apply
 from webgl_engine.kernels.matmul import matmul
+from webgl_engine.kernels.one_query import Scoring
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.softmax import softmax
 from webgl_engine.kernels.tuning import stay_near
 from webgl_engine.tensors.desc import broadcast_shapes
 from webgl_engine.tensors.dtypes import FLOATS, Shape
-from webgl_engine.tensors.sizes import ceil_div, estimate, same_sizes
+from webgl_engine.tensors.sizes import ceil_div, estimate, same, same_sizes
 from webgl_engine.textures.tensor import View
 
 
 def attention(
-    ctx: OpContext,
-    q: View,
-    k_transposed: View,
-    v: View,
-    mask: View | None,
-    scale: float,
-    zero_masked_rows: bool,
+    ctx: OpContext, q: View, k_transposed: View, v: View, mask: View | None, scoring: Scoring
 ) -> View:
-    """softmax(q @ k_transposed * scale + mask) @ v, with numpy's broadcasting.
-
-    A row whose softmax is NaN, as when all its keys are masked, gives 0 if `zero_masked_rows`.
-    """
-    tiling = _fused_tiling(ctx, q, k_transposed, v, mask)
+    """softmax(q @ k_transposed * scale + mask) @ v, with numpy's broadcasting."""
+    if not scoring.sinks and (repeated := _before_repeating(ctx, q, k_transposed, v, mask)):
+        k, values = repeated
+        queries, mask = in_groups(ctx, q, k), mask and in_groups(ctx, mask, k)
+        result = attention(ctx, queries, ctx.move_last(k, -2), values, mask, scoring)
+        return ctx.reshape(result, (*q.shape[:3], v.shape[3]))
+    can_fuse, k = _can_fuse(ctx, q, k_transposed, v, mask), k_transposed
+    if can_fuse:
+        k = ctx.move_last(k_transposed, -2)
+        if one_query.serves(ctx, q, v):
+            return one_query.attend(ctx, q, k, v, mask, scoring)
+    tiling = _fused_tiling(ctx, q, v) if can_fuse else None
     if tiling is None:
-        epilogue = NO_EPILOGUE if mask is None else NO_EPILOGUE.after("Add", mask)
-        scores = matmul(ctx, q, k_transposed, epilogue.after("Mul", ctx.constant(scale, q.dtype)))
-        weights = softmax(ctx, scores, scores.rank - 1)
-        if zero_masked_rows:
-            zero = ctx.constant(0, q.dtype)
-            weights = apply(ctx, "Where", apply(ctx, "IsNaN", weights), zero, weights)
-        return matmul(ctx, weights, v)
+        return matmul(ctx, _weights(ctx, q, k_transposed, mask, scoring), v)
 
     *batch, queries, _ = q.shape
     rank, keys, width = q.rank, v.shape[-2], v.shape[-1]
-    k = ctx.move_last(k_transposed, -2)
-    groups = (rank - 3, 1, 1, 1)
+    outer = int(rank > 3)
+    groups = (outer, rank - 2 - outer, 1, 1)
     inputs = {"q": ctx.quad_input(q, groups), "k": _shared(ctx, k, batch, groups)}
     inputs["v"] = _shared(ctx, v, batch, groups)
     if mask is not None:
@@ -51,20 +47,92 @@ def attention(
             ctx.broadcast(mask, (*batch, queries, keys)),
             Access(None, groups, quads=True, masked=False, any_length=True),
         )
+    if scoring.sinks:
+        inputs["sinks"] = ctx.broadcast(scoring.sinks, (*batch, 1, 1))
     result = ctx.compute(
         "attention/fused",
         inputs,
         q.dtype,
-        (*batch[:-1], queries, batch[-1], width),
+        (*batch[:outer], queries, *batch[outer:], width),
         layout=Layout.packed(rank - 1, half=ctx.halves(q.dtype)),
         entry="work_group",
-        constants={"tiling": tiling, "zero_masked_rows": bool(zero_masked_rows)},
-        uniforms={"scale": float(scale)},
+        constants={"tiling": tiling, **scoring.constants},
+        uniforms=scoring.uniforms,
         work_groups=prod(batch) * ceil_div(queries, tiling.queries),
         iterations=ceil_div(keys, tiling.keys) * (tiling.key_parts + tiling.value_parts + 3),
         flops=2 * prod(batch) * queries * keys * (q.shape[-1] + width),
     )
-    return result.transpose([*range(rank - 3), rank - 2, rank - 3, rank - 1])
+    return result.transpose([*range(outer), *range(outer + 1, rank - 1), outer, rank - 1])
+
+
+def in_groups(ctx: OpContext, x: View, keys: View) -> View:
+    """The heads of x in groups, along a new axis, that each share one head of the keys."""
+    batch, heads, *others = x.desc.pad_to_rank(4).shape
+    groups = keys.shape[1] if heads > 1 else 1
+    return ctx.reshape(x, (batch, groups, heads // groups, *others))
+
+
+def _before_repeating(
+    ctx: OpContext, q: View, k_transposed: View, v: View, mask: View | None
+) -> list[View]:
+    """Keys and values in groups, if the model has repeated their heads. No copy is then read."""
+    if {q.rank, k_transposed.rank, v.rank} != {4} or (mask and mask.rank > 4):
+        return []
+    found = []
+    for x in (ctx.move_last(k_transposed, -2), v):
+        source = ctx.original_of(x)
+        if not (source and source.rank == 5 and same(source.desc.strides[2], 0)):
+            return []
+        batch, groups, repeats, *matrix = source.shape
+        if not (batch, groups * repeats, *matrix) == x.shape == (*q.shape[:2], *matrix):
+            return []
+        found.append(ctx.slice(source, 2, 0, 1))
+    return found if found[0].shape[1] == found[1].shape[1] else []
+
+
+def _weights(ctx: OpContext, q: View, k_transposed: View, mask: View | None, scoring: Scoring) -> View:
+    """The softmax, written out."""
+    scale, zero_masked_rows, softcap, sinks = scoring
+    epilogue = NO_EPILOGUE if mask is None else NO_EPILOGUE.after("Add", mask)
+    if softcap:
+        scores = _scores(ctx, q, k_transposed, _times(ctx, NO_EPILOGUE, scale / softcap, q))
+        scores = _times(ctx, epilogue, softcap, q).apply(ctx, apply(ctx, "Tanh", scores))
+    else:
+        scores = _scores(ctx, q, k_transposed, _times(ctx, epilogue, scale, q))
+    if sinks:
+        scores = _with_last_column(ctx, scores, sinks)
+    weights = softmax(ctx, scores, scores.rank - 1)
+    if zero_masked_rows:
+        zero = ctx.constant(0, q.dtype)
+        weights = apply(ctx, "Where", apply(ctx, "IsNaN", weights), zero, weights)
+    return ctx.slice(weights, -1, 0, -1) if sinks else weights
+
+
+def _scores(ctx: OpContext, q: View, k_transposed: View, epilogue: Epilogue) -> View:
+    home = k_transposed.storage.home
+    if not (home and home.room and q.shape[-2] == 1):
+        return matmul(ctx, q, k_transposed, epilogue)
+    # As the second operand, all of a cache would be copied to have its tokens side by side.
+    column = matmul(ctx, ctx.move_last(k_transposed, -2), ctx.move_last(q, -2))
+    return epilogue.apply(ctx, ctx.move_last(column, -2))
+
+
+def _times(ctx: OpContext, epilogue: Epilogue, factor: float, like: View) -> Epilogue:
+    return epilogue.after("Mul", ctx.constant(factor, like.dtype))
+
+
+def _with_last_column(ctx: OpContext, x: View, column: View) -> View:
+    *rows, keys = x.shape
+    access = Access(groups=(len(rows), 1))
+    inputs = {"part0": (x, access), "part1": (ctx.broadcast(column, (*rows, 1)), access)}
+    return ctx.compute(
+        "movement/concat",
+        inputs,
+        x.dtype,
+        (*rows, keys + 1),
+        constants={"unit": "values"},
+        uniforms={"starts": (0, keys), "extent": keys + 1},
+    )
 
 
 def _shared(ctx: OpContext, tensor: View, batch: list[int], groups: tuple[int, ...]) -> Input:
@@ -74,20 +142,21 @@ def _shared(ctx: OpContext, tensor: View, batch: list[int], groups: tuple[int, .
     return ctx.broadcast(tensor, batch, 2), Access(None, groups, quads=True)
 
 
-def _fused_tiling(
-    ctx: OpContext, q: View, k_transposed: View, v: View, mask: View | None
-) -> AttentionTiling | None:
-    """None unless the work is of the fused kernel's kind, and some tiles fit in shared memory."""
+def _can_fuse(ctx: OpContext, q: View, k_transposed: View, v: View, mask: View | None) -> bool:
     operands = (q, k_transposed, v)
     if not ctx.uses_work_groups or q.dtype not in FLOATS or q.rank < 3:
-        return None
+        return False
     if any(x.rank < 2 or not x.size for x in operands):
-        return None
-    (*batch, queries, head), (keys, width) = q.shape, v.shape[-2:]
+        return False
+    (*batch, queries, head), keys = q.shape, v.shape[-2]
     scores: Shape = (*batch, queries, keys)
     others = [(*x.shape[:-2], 1, 1) for x in operands] + ([mask.shape] if mask else [])
-    if k_transposed.shape[-2:] != (head, keys) or broadcast_shapes(scores, *others) != scores:
-        return None
+    return k_transposed.shape[-2:] == (head, keys) and broadcast_shapes(scores, *others) == scores
+
+
+def _fused_tiling(ctx: OpContext, q: View, v: View) -> AttentionTiling | None:
+    """None unless some tiles fit in shared memory."""
+    (*batch, queries, head), (keys, width) = q.shape, v.shape[-2:]
     room, processors = ctx.capabilities.shared_memory_bytes, ctx.capabilities.processors
     stay_near(prod(batch) * queries)
     sizes = estimate(prod(batch)), estimate(queries), estimate(keys)

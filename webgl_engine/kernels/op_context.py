@@ -1,7 +1,7 @@
 """What operators and kernels work with: the inference handler, in terms of tensors."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import prod
 from typing import Any, TypeAlias
 
@@ -67,7 +67,7 @@ class OpContext:
         **options: Any,
     ) -> View:
         """Run a `Program`. An input is a tensor read by flat index, or a (tensor, `Access`)."""
-        tensors, accesses = _split(inputs)
+        tensors, accesses = split_inputs(inputs)
         program = Program(shader, accesses, dtype, tuple(shape), **options)
         return self._run(program, tensors)
 
@@ -75,9 +75,16 @@ class OpContext:
         self, shader: str, inputs: Mapping[str, Input], dtype: DType, shape: Shape, **options: Any
     ) -> list[View]:
         """Run a "block" program, whose four outputs are matrices packed along their rows."""
-        tensors, accesses = _split(inputs)
+        tensors, accesses = split_inputs(inputs)
         program = Program(shader, accesses, dtype, shape, Layout.packed(1), "block", **options)
         return self.handler.run_block(program, tensors)
+
+    def once(self, key: Hashable, compute: Callable[[], View]) -> View:
+        """A result that the nodes of one recording share."""
+        shared = self.handler.tape.shared if self.handler.tape else {}
+        if key not in shared:
+            shared[key] = compute()
+        return shared[key]
 
     # Values on the host
 
@@ -187,7 +194,18 @@ class OpContext:
         """A view if the strides allow it, and a copy otherwise."""
         check_size(tuple(shape))
         desc = tensor.desc.reshape(shape)
-        return tensor.view(desc) if desc else self.copy(tensor).reshape(shape)
+        if desc:
+            return tensor.view(desc)
+        copy = self.copy(tensor)
+        if self.handler.tape:
+            self.handler.tape.originals[copy.storage] = tensor
+        return copy.reshape(shape)
+
+    def original_of(self, tensor: View) -> View | None:
+        """The view that `reshape` copied to make just this tensor. A plan drops unread copies."""
+        source = self.handler.tape.originals.get(tensor.storage) if self.handler.tape else None
+        is_all = source and same(source.size, tensor.size) and tensor.desc.is_contiguous
+        return source.read_as(tensor.dtype) if source and is_all else None
 
     def broadcast(self, tensor: View, shape: Sequence[int], keep_last: int = 0) -> View:
         desc = tensor.desc.broadcast_to(shape, keep_last)
@@ -260,7 +278,7 @@ class OpContext:
         return result
 
 
-def _split(inputs: Mapping[str, Input]) -> tuple[list[View], dict[str, Access]]:
+def split_inputs(inputs: Mapping[str, Input]) -> tuple[list[View], dict[str, Access]]:
     tensors, accesses = [], {}
     for name, item in inputs.items():
         tensor, accesses[name] = item if isinstance(item, tuple) else (item, BY_INDEX)

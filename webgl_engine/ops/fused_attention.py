@@ -4,6 +4,7 @@ from webgl_engine.graph.ir import FUSED_DOMAIN
 from webgl_engine.kernels.attention import attention
 from webgl_engine.kernels.elementwise import apply
 from webgl_engine.kernels.formulas import REALS
+from webgl_engine.kernels.one_query import Scoring
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.textures.tensor import View
@@ -26,4 +27,4 @@ def fused_attention(
             scale *= float(ctx.host_value(factor).item())
         else:
             q = apply(ctx, "Mul", q, factor)
-    return attention(ctx, q, k_transposed, v, mask, scale, bool(zero_masked_rows))
+    return attention(ctx, q, k_transposed, v, mask, Scoring(scale, bool(zero_masked_rows)))

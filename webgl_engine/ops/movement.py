@@ -9,6 +9,8 @@ import numpy as np
 from webgl_engine.codegen.layouts import UNPACKED, Layout, quads
 from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.ir import Node
+from webgl_engine.kernels.caches import Place, append, is_fed_back
 from webgl_engine.kernels.checks import check_range
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.ops.registry import operator
@@ -31,7 +33,7 @@ _PAD_MODES = ("constant", "edge", "reflect", "wrap")
 
 
 @operator("Concat")
-def concat(ctx: OpContext, *inputs: View, axis: int) -> View:
+def concat(ctx: OpContext, *inputs: View, axis: int, node: Node | None = None) -> View:
     # As in onnxruntime, an empty input that adds nothing to the axis need not match the others.
     parts = [x for x in inputs if x.size or any(x.shape[axis:][:1])] or list(inputs)
     first = parts[0]
@@ -40,6 +42,9 @@ def concat(ctx: OpContext, *inputs: View, axis: int) -> View:
     if any(kind != kinds[0] for kind in kinds):
         described = ", ".join(f"{x.dtype}{list(x.shape)}" for x in parts)
         raise InvalidArgumentError(f"cannot join {described} along axis {axis}")
+    if node and node.extends_cache and len(parts) == 2 and is_fed_back(first, axis):
+        held = first.shape[axis]
+        return append(ctx, first, parts[1], Place(axis, held, held + parts[1].shape[axis]))
     while len(parts) > 1:
         starts = range(0, len(parts), _MAX_JOINED)
         parts = [_join(ctx, parts[start : start + _MAX_JOINED], axis) for start in starts]

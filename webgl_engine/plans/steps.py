@@ -85,8 +85,11 @@ def build_step(
     _check(program, capabilities, encoding, values_per_invocation, len(reads))
 
     uniforms: dict[str, Uniform] = {"first_work_group": 0, **program.uniforms}
+    start, stop = program.texels or (0, output.spec.texels)
+    if program.texels:
+        uniforms["first_texel"] = start
     if entry != "work_group":
-        uniforms["output_texels"] = output.spec.texels
+        uniforms["output_texels"] = stop
         uniforms["output_size"] = prod(output.shape)
         if layout.packing != "none":
             uniforms["output_packing"] = layout.factors(output.shape)[1:]
@@ -122,10 +125,12 @@ def build_step(
             tuple(program.constants.items()),
             tuple(map(type, program.constants.values())),
             types,
+            program.texels is not None,
+            tuple(zip(program.also_stores, (x.encoding for x in writes[1:]), strict=False)),
         )
     )
 
-    texels, width = output.spec.texels, output.spec.width
+    texels, width = stop - start, output.spec.width
     work = texels * values_per_invocation * program.iterations * _FLOPS_PER_ITERATION
     pieces = _launch_count(capabilities, program.flops or work)
     if compute:
@@ -135,10 +140,11 @@ def build_step(
             for first, count in _split(groups, pieces, capabilities.max_work_groups)
         ]
     else:
+        top = start // width
         launches = [
-            Launch(tuple(words), (0, first, minimum(width, texels), count))
+            Launch(tuple(words), (0, top + first, minimum(width, stop), count))
             for first, count in _split(
-                ceil_div(texels, width), pieces, capabilities.max_texture_size
+                ceil_div(stop, width) - top, pieces, capabilities.max_texture_size
             )
         ]
     return Step(shader, launches, reads, writes, label, program.shader, program.flops)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from webgl_engine.errors import UnsupportedError
 from webgl_engine.graph.evaluate.host import host_function
+from webgl_engine.graph.evaluate.lengths import is_lengths
 from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.ops.elementwise import is_elementwise
 from webgl_engine.ops.registry import Operator, find_operator
@@ -48,7 +49,7 @@ class ShaderSupport:
         for node in graph.nodes:
             place: Literal["gpu", "host", "cpu"] = "gpu" if self.has_shader(node, graph) else "cpu"
             reads_shape = not node.domain and node.op_type in ("Shape", "Size")
-            if reads_shape or (fixed.issuperset(node.reads()) and host_function(node)):
+            if reads_shape or is_lengths(node) or (fixed.issuperset(node.reads()) and host_function(node)):
                 fixed.update(node.outputs)
                 place = "host"
             nested = node.subgraphs() if place == "gpu" else []

@@ -1,6 +1,6 @@
 """A stretch of a graph as the handler ran it, to be replayed on other values of the same kinds."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,8 +16,11 @@ from webgl_engine.runtime.values import map_tensors
 from webgl_engine.tensors.checks import RangeCheck
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.resizing import Resizer, Variables
+from webgl_engine.tensors.sizes import size_key
 from webgl_engine.tensors.symbols import Guard, Trace
+from webgl_engine.textures.growth import grow
 from webgl_engine.textures.handler import InferenceHandler
+from webgl_engine.textures.room import Growth
 from webgl_engine.textures.tape import Tape
 from webgl_engine.textures.tensor import Origin, Storage, Table, TextureData, View
 
@@ -36,6 +39,7 @@ class Sized(NamedTuple):
     tables: list[Storage]
     uploads: list[Slot]
     results: list[Slot]
+    growths: list[Growth | None]
     checks: list[tuple[_Reference, RangeCheck]]
     shader_checks: list[RangeCheck]
     values: list[tuple[str, Any]]
@@ -56,6 +60,8 @@ class Recording:
         for value in (*values.values(), tape.verdict):
             map_tensors(tensors.append, value)
         results = {x.storage: x.storage.home for x in tensors if x.storage.home}
+        # Scratch textures have no past.
+        results |= {x: x.home for x, (past, _) in tape.growths.items() if past and x.home}
         for storage in inputs:
             results.pop(storage, None)
         plan, slots = make_plan(tape.steps, list(results.values()))
@@ -65,8 +71,19 @@ class Recording:
         tables = {storage: storage.load for storage in read if type(storage.load) is Table}
         numbers = {x: n for n, x in enumerate([*inputs, *tape.keys, *tables, *results])}
 
+        # The layers' caches are alike, and what they share is built once for each new length.
+        shared: dict[Hashable, Any] = {}
+
         def refer(tensor: View) -> _Reference:
-            return _Reference(numbers.get(tensor.storage, tensor.storage), tensor.desc)
+            desc = shared.setdefault(tensor.desc.key, tensor.desc)
+            return _Reference(numbers.get(tensor.storage, tensor.storage), desc)
+
+        def bare(slot: Slot) -> Slot:
+            key = slot.dtype, slot.layout, slot.spec[:2], *map(size_key, slot.shape)
+            return cast(Slot, shared.setdefault(key, Slot(slot.dtype, slot.shape, slot.layout, slot.spec)))
+
+        growths = [tape.growths.get(storage, (None, None)) for storage in results]
+        self._pasts = [past and numbers[past] for past, _ in growths]
 
         self._keys = list(tape.keys.values())
         self._steering = [(numbers[storage], seen) for storage, seen in tape.steering.items()]
@@ -90,8 +107,9 @@ class Recording:
                 variables.sizes,
                 plan.scratch,
                 list(tables.values()),
-                [_bare(places[place]) for place in self._sources],
-                list(map(_bare, results.values())),
+                [bare(places[place]) for place in self._sources],
+                list(map(bare, results.values())),
+                [x and shared.setdefault(tuple(map(size_key, x)), x) for _, x in growths],
                 [(refer(tensor), check) for tensor, check in tape.checks],
                 list(tape.shader_checks.values()),
                 [(name, map_tensors(refer, value)) for name, value in values.items()],
@@ -139,9 +157,13 @@ class Recording:
             )
             uploaded.append(data)
             textures[place] = data.name
-        for slot in sized.results:
-            data = handler.allocate(TextureData.like(slot))
-            textures.append(data.name)
+        sampled = {textures[place] for place in self._sources}
+        for slot, past, growth in zip(sized.results, self._pasts, sized.growths, strict=True):
+            if growth is None:
+                data = handler.allocate(TextureData.like(slot))
+            else:
+                data = grow(handler, None if past is None else inputs[past].home, slot, growth, sampled)
+            textures.append(data.room.texture if data.room else data.name)
             storages.append(Storage.lying_in(data))
         handler.execute(commands, textures, sized.filling)
         if self._verdict is not None:
@@ -159,10 +181,6 @@ class Recording:
             self._textures[place] = data.name
         self._commands, self._uploads = commands, {}
         return commands
-
-
-def _bare(slot: Slot) -> Slot:
-    return Slot(slot.dtype, slot.shape, slot.layout, slot.spec)
 
 
 def _rebuild(item: Any, storages: list[Storage]) -> Value:

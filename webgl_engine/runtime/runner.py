@@ -13,6 +13,7 @@ from webgl_engine.ops.registry import Value
 from webgl_engine.runtime.history import History
 from webgl_engine.runtime.instruction import Instruction
 from webgl_engine.runtime.placement import ShaderSupport
+from webgl_engine.runtime.prologue import Prologue
 from webgl_engine.runtime.recording import Recording
 from webgl_engine.runtime.signatures import Numbers, RunSignature
 from webgl_engine.runtime.stretches import Stretch
@@ -42,7 +43,9 @@ class GraphRunner:
             for name, c in graph.constants.items()
         }
         self._constants = ChainMap(own) if outer is None else outer.new_child(own)
-        self._instructions = [self._bind(node) for node in graph.nodes]
+        self._prologue = Prologue(graph, ctx) if self._is_main else None
+        early = self._prologue.nodes if self._prologue else []
+        self._instructions = [self._bind(node) for node in graph.nodes if node not in early]
         # By the position of their first node.
         self._stretches = collections.defaultdict[int, Stretch](Stretch)
 
@@ -54,6 +57,8 @@ class GraphRunner:
         self._needed = needed
 
     def run(self, values: dict[str, Value]) -> list[Value]:
+        if self._prologue and self._prologue.nodes:
+            values = values | self._prologue.run(values)
         values = {name: value for name, value in values.items() if name in self._needed}
         if self._ctx.handler.tape is not None:
             # A subgraph becomes part of the recording that is under way.
@@ -107,6 +112,6 @@ class GraphRunner:
         storage = tensor.storage
         if storage.origin is not Origin.RUN or tensor.dtype not in TEXTURE_TYPES:
             return tensor
-        if storage.home and storage.home.starts_with(tensor.desc):
+        if (home := storage.home) and (home.starts_with(tensor.desc) or tensor.is_cache):
             return tensor
         return self._ctx.copy(tensor)

@@ -8,6 +8,7 @@ import itertools
 import operator
 from collections.abc import Hashable, Sequence
 from math import prod
+from typing import Any, cast
 
 from webgl_engine.graph.attributes import array_key
 from webgl_engine.ops.registry import Value
@@ -16,6 +17,7 @@ from webgl_engine.tensors.desc import TensorDesc, row_major_strides
 from webgl_engine.tensors.dtypes import Shape
 from webgl_engine.tensors.sizes import ceil_div, is_symbolic
 from webgl_engine.tensors.words import has_words, to_words
+from webgl_engine.textures.room import Room
 from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS, Tape, needs_results
 from webgl_engine.textures.tensor import Origin, Storage, TextureData, View
 
@@ -26,8 +28,22 @@ class RunSignature:
     def __init__(self, values: dict[str, Value]) -> None:
         self.values = values
         self._places: dict[Storage, int] = {}
-        self.key = tuple([(name, self._exactly(value)) for name, value in values.items()])
+        # Caches that differ from an earlier one only in their values, and that one's name.
+        self.twins: dict[str, str] = {}
+        self._caches: dict[Hashable, str] = {}
+        self.key = tuple([(name, self._named(name, value)) for name, value in values.items()])
         self.storages = list(self._places)
+
+    def _named(self, name: str, value: Any) -> Hashable:
+        """A model has dozens of caches, so only the first of a kind brings its numbers."""
+        home = isinstance(value, View) and value.storage.home
+        if home and home.room:
+            desc, places = value.desc, self._places
+            kind = home.dtype, home.spec, home.shape, desc.shape, desc.strides, desc.offset
+            if (first := self._caches.setdefault(kind, name)) is not name:
+                self.twins[name] = first
+                return places.setdefault(value.storage, len(places)), first
+        return self._exactly(value)
 
     def _exactly(self, value: Value) -> Hashable:
         if not isinstance(value, View):
@@ -47,7 +63,7 @@ class RunSignature:
             )
         home = storage.home
         place = self._places.setdefault(storage, len(self._places))
-        held = home and (home.layout, home.spec[:2], storage.extremes is None)
+        held = home and (home.layout, home.spec[:2], storage.extremes is None, not home.room)
         return place, storage.dtype, len(storage.shape), held
 
 
@@ -59,7 +75,10 @@ class Numbers:
         self.numbers: list[int] = []
         # For each group of numbers: the value's name, what they are, and how many.
         self._groups: list[tuple[str, str, int]] = []
-        self.kinds = tuple([(name, self._take(name, x)) for name, x in signature.values.items()])
+        values, twins = signature.values, signature.twins
+        self.kinds = tuple(
+            [x if x[0] in twins else (x[0], self._take(x[0], values[x[0]])) for x in signature.key]
+        )
 
     def meanings(self) -> list[tuple[str, str, int]]:
         return [(name, part, i) for name, part, count in self._groups for i in range(count)]
@@ -86,7 +105,14 @@ class Numbers:
             *strides, offset = _from_digits(digits, steps or (1,))
             return storage.view(TensorDesc(tensor.dtype, shape, strides, offset))
 
-        values = {name: map_tensors(stand_in, x) for name, x in self.signature.values.items()}
+        def twin(tensor: View, first: View) -> View:
+            copy = _without_data(tensor.storage, first.storage.shape)
+            return copies.setdefault(tensor.storage, copy).view(first.desc)
+
+        values: dict[str, Any] = {}
+        for name, x in self.signature.values.items():
+            first = self.signature.twins.get(name)
+            values[name] = twin(cast(View, x), values[first]) if first else map_tensors(stand_in, x)
         tape.fed = {copy: old for old, copy in copies.items() if copy.load}
         return values, [copies[storage] for storage in self.signature.storages]
 
@@ -146,6 +172,7 @@ def _without_data(storage: Storage, shape: Shape) -> Storage:
         return Storage(storage.dtype, shape, load=needs_results, name=storage.name)
     texels = ceil_div(prod(home.layout.stored_shape(shape)), home.layout.lanes(home.dtype))
     data = TextureData(home.dtype, shape, home.layout, home.spec._replace(texels=texels))
+    data.room = home.room and Room()
     copy = Storage(storage.dtype, shape, home=data, name=storage.name)
     copy.extremes = storage.extremes
     return copy

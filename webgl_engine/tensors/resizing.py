@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +58,9 @@ class Resizer:
                 self._guards.append(line)
             else:
                 lines.append(line)
-        lines.append(f"return {_code(result, trace) or trace.constant(result)}")
+        built: dict[int, str | None] = {}
+        name = _name(result, trace, lines, built)
+        lines.append(f"return {name or trace.constant(result)}")
         scope = {"constants": trace.constants, "new": tuple.__new__}
         exec("\n    ".join(lines), scope)
         self._function: Any = scope.pop("resize")
@@ -85,8 +87,17 @@ class Resizer:
         return f"{guard.node} needs {spell(guard.condition, 8)}"
 
 
-def _code(item: Any, trace: Trace) -> str | None:
-    """None for what has no size in it."""
+def _name(item: Any, trace: Trace, lines: list[str], built: dict[int, str | None]) -> str | None:
+    """Add the line that builds an object, once. None for what has no size in it."""
+    if id(item) not in built:
+        code = _code(item, trace, lambda part: _name(part, trace, lines, built))
+        built[id(item)] = code and f"item{len(lines)}"
+        if code:
+            lines.append(f"{built[id(item)]} = {code}")
+    return built[id(item)]
+
+
+def _code(item: Any, trace: Trace, name: Callable[[Any], str | None]) -> str | None:
     if type(item) is Size:
         return code_of(item)
     if is_dataclass := dataclasses.is_dataclass(item) and not isinstance(item, type):
@@ -95,7 +106,7 @@ def _code(item: Any, trace: Trace) -> str | None:
         parts = [*item]
     else:
         return None
-    codes = [_code(part, trace) for part in parts]
+    codes = list(map(name, parts))
     if not any(codes):
         return None
     listed = "".join(f"{code or trace.constant(x)}, " for code, x in zip(codes, parts, strict=True))

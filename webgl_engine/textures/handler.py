@@ -70,7 +70,7 @@ class InferenceHandler:
         self.tape: Tape | None = None
         self.timings: list[Timing] | None = None
         # Whether the caller is to keep the results of the run under way on the GPU.
-        self._keeps_results = True
+        self.keeps_results = True
         # The node that the programs belong to.
         self.label = ""
         self._has_device = not isinstance(device, Capabilities)
@@ -150,7 +150,7 @@ class InferenceHandler:
     ) -> TextureData:
         """Give the data its texture, and upload the values of a `source` on the host to it."""
         is_weight = source is not None and source.storage.origin is Origin.MODEL
-        brief = brief or (source is None and not self._keeps_results)
+        brief = brief or (source is None and not self.keeps_results)
         values = None if source is None else data.layout.arrange(source.on_host())
         number = self.manager.allocate(self._owner, data, values, pooled=not is_weight, brief=brief)
         data.lease, data.awaits_upload = Lease(self.device, number), False
@@ -196,6 +196,11 @@ class InferenceHandler:
             self._write(program, inputs, outputs)
         return [Storage.lying_in(data).view() for data in outputs]
 
+    def write(self, program: Program, inputs: Sequence[View], outputs: Sequence[Storage]) -> None:
+        """Run a program into storages that lie in `new_data`."""
+        with self.active():
+            self._write(program, inputs, [cast(TextureData, x.home) for x in outputs])
+
     @contextlib.contextmanager
     def recording(self, tape: Tape) -> Iterator[None]:
         """Inside `with`, programs are noted on the tape and do not run."""
@@ -230,7 +235,7 @@ class InferenceHandler:
             self.manager.lend(self._owner, specs, run)
 
     def begin_run(self, *, keeps_results: bool) -> None:
-        self._keeps_results = keeps_results
+        self.keeps_results = keeps_results
         self.manager.begin_run(self._owner)
 
     # Reading
@@ -256,6 +261,10 @@ class InferenceHandler:
         if data is None:
             return functools.partial(np.asarray, tensor)  # Another device has to read it.
         if not data.starts_with(tensor.desc):
+            if tensor.is_cache:
+                # A cache's tokens lie first, which the host undoes sooner than a new shader.
+                stored = self.start_read(storage.view())
+                return lambda: tensor.desc.view_of(stored()).copy()
             data = self._find(tensor, UNPACKED)
         out = self._host_arrays.empty(tensor.shape, tensor.dtype)
         return self.manager.start_download(data.live_id, out).result
@@ -397,6 +406,9 @@ class InferenceHandler:
         if output.tensor.desc != TensorDesc(storage.dtype, storage.shape):
             raise InvalidArgumentError("a program cannot write through a view")
         if result.size:
+            if output.room:
+                # A cache shares its texture with longer and shorter ones.
+                output.lease, output.room = self.allocate(TextureData.like(output)).lease, None
             home = dataclasses.replace(output, held=None)
             self._write(program, inputs, [home])
             storage.load, storage.home, storage.version = None, home, storage.version + 1

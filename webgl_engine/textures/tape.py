@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from webgl_engine.plans.slots import Slot
 from webgl_engine.plans.steps import Step
 from webgl_engine.tensors.checks import RangeCheck
+from webgl_engine.textures.room import Growth
 from webgl_engine.textures.tensor import Storage, View
 
 # A value up to this size may steer a recording; a larger one is data.
@@ -45,5 +46,11 @@ class Tape:
     verdict: View | None = None
     # Random keys, which each run draws anew from the generator with that number.
     keys: dict[Storage, int] = field(default_factory=dict)
+    # The caches that the steps write, each with the fed one that it continues in place, if any.
+    growths: dict[Storage, tuple[Storage | None, Growth]] = field(default_factory=dict)
+    # The views that had to be copied to be reshaped, by their copies.
+    originals: dict[Storage, View] = field(default_factory=dict)
+    # Results that several nodes share.
+    shared: dict[Hashable, View] = field(default_factory=dict)
     # How often the unrolled loops around the present node repeat it.
     copies: int = 1

@@ -16,9 +16,10 @@ from webgl_engine.gl.objects.texture import Texture
 from webgl_engine.plans.slots import Slot
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape
-from webgl_engine.tensors.sizes import is_symbolic
+from webgl_engine.tensors.sizes import is_symbolic, same
 from webgl_engine.tensors.words import from_words, objects, to_words
 from webgl_engine.textures.manager import Lease, new_tensor_id
+from webgl_engine.textures.room import Room, copy_start
 from webgl_engine.textures.verdicts import Verdict
 
 
@@ -47,6 +48,9 @@ class TextureData(Slot):
     """A tensor as it lies in one texture. In a recording that has not run, it has none yet."""
 
     lease: Lease | None = None
+    # For a cache: its texture's room, and the texel from which on its own values are zeros.
+    room: Room | None = None
+    filled: int = 0
     awaits_upload: bool = False
     # What a handler hands out keeps its tensor alive, and what it caches does not.
     held: "View | None" = None
@@ -74,7 +78,19 @@ class TextureData(Slot):
         """The id under which the manager holds the texture."""
         if self.lease is None or self.lease.id not in self.lease.device.manager:
             raise ClosedError("the tensor's texture was freed with its handler or session")
+        if self.room and self.room.filled > self.filled < self.spec.texels:
+            self._move_out(self.lease)
         return self.lease.id
+
+    def _move_out(self, shared: Lease) -> None:
+        """A longer cache has been written over this one's zeros, so it needs its own texture."""
+        device = shared.device
+        with device.context:
+            number = device.manager.allocate(Lease, self, None, pooled=False, brief=False)
+            own = Lease(device, number)
+            copy_start(shared, self.filled, own, self)
+            texture = device.manager.texture(number)
+            self.lease, self.room = own, Room(texture.name, texture.capacity, self.filled)
 
     def _texture(self) -> Texture:
         tensor_id = self.live_id
@@ -87,7 +103,8 @@ class TextureData(Slot):
 
     def of(self, tensor: "View", layout: Layout) -> "TextureData":
         """The same texture, as that of a tensor which it holds from its start."""
-        return TextureData(self.dtype, tensor.shape, layout, self.spec, self.lease, held=tensor)
+        cache = self.lease, self.room, self.filled
+        return TextureData(self.dtype, tensor.shape, layout, self.spec, *cache, held=tensor)
 
     def __repr__(self) -> str:
         return f"<TextureData {self.dtype}{list(self.shape)} in {self.layout}>"
@@ -187,6 +204,13 @@ class View:
     @property
     def size(self) -> int:
         return prod(self.desc.shape)
+
+    @property
+    def is_cache(self) -> bool:
+        """Whether it is all of a storage that can grow in place."""
+        storage = self.storage
+        is_all = self.dtype == storage.dtype and same(self.size, prod(storage.shape))
+        return bool(storage.home and storage.home.room) and is_all
 
     def view(self, desc: TensorDesc) -> Self:
         """The same storage under a description derived from this tensor's."""

@@ -19,8 +19,8 @@ REFUSED = {
     ),
     "It needs a kernel of its own, which the engine lacks. Export the model with standard "
     "operators.": (
-        "AttnLSTM", "GatedDeltaNet", "GroupQueryAttention", "MaxpoolWithMask", "MoE",
-        "MoEGroupRouter", "SparseAttention", "VarlenCausalConvWithState", "WordConvEmbedding",
+        "AttnLSTM", "GatedDeltaNet", "MaxpoolWithMask", "MoE", "MoEGroupRouter",
+        "SparseAttention", "VarlenCausalConvWithState", "WordConvEmbedding",
     ),
     "It pivots row by row, which suits no shader. Invert the matrix outside the model.": (
         "Inverse",

@@ -154,6 +154,16 @@ def _range(limit: int, start: Array, stop: Array, delta: Array, **_: Any) -> Arr
     return np.asarray(first + np.arange(count) * step, start.dtype)
 
 
+def _reduce_sum(
+    limit: int, x: Array, axes: Ints = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Array:
+    """Decoders count their masks in every run, and the reference evaluator is slow."""
+    allow(x.size or prod(dim or 1 for dim in x.shape), limit)
+    chosen = tuple(distinct_axes(() if axes is None else axes, x.ndim))
+    every = None if not (chosen or noop_with_empty_axes) else chosen
+    return np.asarray(x.sum(every, x.dtype, keepdims=bool(keepdims)))
+
+
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Add": np.add,
@@ -196,4 +206,5 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Cast": _cast,
     "ConstantOfShape": _constant_of_shape,
     "Range": _range,
+    "ReduceSum": _reduce_sum,
 }

@@ -17,6 +17,7 @@ from webgl_engine.graph.passes.fuse_attention import fuse_attention
 from webgl_engine.graph.passes.fuse_count import fuse_count
 from webgl_engine.graph.passes.fuse_elementwise import fuse_elementwise
 from webgl_engine.graph.passes.fuse_normalization import FuseNormalization
+from webgl_engine.graph.passes.mark_caches import mark_caches
 from webgl_engine.graph.passes.mark_half_results import mark_half_results
 from webgl_engine.graph.passes.merge_duplicates import MergeDuplicates
 from webgl_engine.graph.passes.merge_projections import merge_projections
@@ -35,6 +36,7 @@ def optimize(graph: Graph, support: Support, *, fuse: bool = True, half: bool = 
     With `half`, the results that can bear it are marked to be stored in half floats.
     """
     _optimize(Editor(graph, support), fuse)
+    mark_caches(graph)
     if half:
         for part in graph.walk():
             mark_half_results(part, support)

@@ -1,0 +1,134 @@
+"""Attention for a single query, which spends its time reading keys and values."""
+
+from math import prod
+from typing import NamedTuple
+
+from webgl_engine.codegen.layouts import Layout, quads
+from webgl_engine.codegen.program import Access, Program
+from webgl_engine.kernels.op_context import Input, OpContext, split_inputs
+from webgl_engine.kernels.rotary import Rotary
+from webgl_engine.tensors.dtypes import FLOAT32, FLOATS
+from webgl_engine.tensors.sizes import ceil_div
+from webgl_engine.textures.tensor import Storage, View
+
+_MAX_THREADS, _MAX_TEAMS, _KEYS_PER_TEAM = 512, 32, 8
+_MAX_HEAD = 512
+# One work group gets through this many keys in about the time that a second dispatch costs.
+_MAX_UNSPLIT_KEYS = 1024
+_STEPS_PER_PART = 2
+
+
+class Scoring(NamedTuple):
+    """softmax(softcap * tanh(scale * q k / softcap) + mask), where a softcap of 0 is none.
+
+    `sinks`, shaped like one score of each head, join the softmax but have no value. A row whose
+    softmax is NaN, as when all its keys are masked, gives 0 if `zero_masked_rows`.
+    """
+
+    scale: float
+    zero_masked_rows: bool = False
+    softcap: float = 0.0
+    sinks: View | None = None
+
+    @property
+    def constants(self) -> dict[str, bool]:
+        return {"zero_masked_rows": self.zero_masked_rows, "capped": bool(self.softcap)}
+
+    @property
+    def uniforms(self) -> dict[str, float]:
+        return {"scale": float(self.scale), "softcap": float(self.softcap)}
+
+
+class NewToken(NamedTuple):
+    """A key and a value, as (batch, heads, 1, width), that belong at `start` of their caches."""
+
+    key: View
+    value: View
+    start: int
+    rotary: Rotary | None
+
+
+def serves(ctx: OpContext, q: View, v: View) -> bool:
+    widths = q.shape[-1], v.shape[-1]
+    fits = ctx.uses_work_groups and q.dtype in FLOATS and max(widths) <= _MAX_HEAD
+    return fits and q.shape[-2] == 1
+
+
+def attend(
+    ctx: OpContext,
+    q: View,
+    k: View,
+    v: View,
+    mask: View | None,
+    scoring: Scoring,
+    token: NewToken | None = None,
+) -> View:
+    """The others broadcast to the leading axes of q. `token` is written as the last of k and v."""
+    *batch, _, head = q.shape
+    keys, width, rows = v.shape[-2], v.shape[-1], prod(batch)
+    head_quads, value_quads = quads(int(head)), quads(int(width))
+    lanes = max(head_quads, value_quads, _KEYS_PER_TEAM)
+    teams = min(_MAX_THREADS // lanes, _MAX_TEAMS)
+    step, split = teams * _KEYS_PER_TEAM, keys > _MAX_UNSPLIT_KEYS
+    span = step * _STEPS_PER_PART if split else _MAX_UNSPLIT_KEYS
+    parts = ceil_div(keys, span) if split else 1
+
+    groups = (len(batch), 1, 1)
+    inputs: dict[str, Input] = {
+        name: (ctx.broadcast(x, batch, 2), Access(None, groups, quads=True))
+        for name, x in (("q", q), ("k", k), ("v", v))
+    }
+    if mask:
+        inputs["mask"] = ctx.broadcast(mask, (*batch, 1, keys)), Access(None, groups)
+    if scoring.sinks:
+        inputs["sinks"] = ctx.broadcast(scoring.sinks, (*batch, 1, 1))
+    uniforms = scoring.uniforms | {"span": span}
+    rotary = token and token.rotary
+    if token:
+        by_line, lines = Access(None, (3, 1), quads=True), prod(token.key.shape[:2])
+        inputs |= {"new_k": (token.key, by_line), "new_v": (token.value, by_line)}
+        uniforms |= {"first_line": token.start * lines, "sharing": rows // lines}
+    if rotary:
+        inputs |= rotary.inputs
+        uniforms |= {"first_position": rotary.first_position, "heads": prod(batch[1:])}
+
+    shape, layout = (*batch, 1, width), Layout.packed(q.rank - 1, half=ctx.halves(q.dtype))
+    output = (q.dtype, shape, layout)
+    if split:
+        output = FLOAT32, (parts, rows, 4 * value_quads + 4), Layout.packed(2)
+    tensors, accesses = split_inputs(inputs)
+    program = Program(
+        "attention/one_query",
+        accesses,
+        *output,
+        entry="work_group",
+        constants={
+            "lanes": lanes,
+            "teams": teams,
+            "each": _KEYS_PER_TEAM,
+            "head_quads": head_quads,
+            "value_quads": value_quads,
+            "split": split,
+            "turn": rotary and rotary.turn,
+            **scoring.constants,
+        },
+        uniforms=uniforms,
+        work_groups=parts * rows,
+        iterations=ceil_div(span, step) * (head_quads + 2) + 2 * teams,
+        flops=2 * rows * keys * (head + width),
+        also_stores=("keys", "values") if token else (),
+    )
+    result = Storage.lying_in(ctx.handler.new_data(*output))
+    ctx.handler.write(program, tensors, [result, k.storage, v.storage] if token else [result])
+    if not split:
+        return result.view()
+    return ctx.compute(
+        "attention/join_parts",
+        {"parts": (result.view(), Access(groups="axes", quads=True))},
+        q.dtype,
+        shape,
+        layout=layout,
+        entry="quad",
+        constants=scoring.constants,
+        iterations=parts,
+    )

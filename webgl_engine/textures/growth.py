@@ -1,0 +1,50 @@
+"""Finding the texture for a cache that a run makes longer: the old one, if that is free."""
+
+from collections.abc import Container
+
+from webgl_engine.codegen.formats import FLAT
+from webgl_engine.plans.slots import Slot
+from webgl_engine.textures.handler import InferenceHandler
+from webgl_engine.textures.room import Growth, Room, copy_start
+from webgl_engine.textures.tensor import TextureData
+
+# A few hundred tokens of a small model.
+_LEAST_SPARE_TEXELS = 1 << 14
+
+
+def grow(
+    handler: InferenceHandler,
+    past: TextureData | None,
+    slot: Slot,
+    growth: Growth,
+    sampled: Container[int],
+) -> TextureData:
+    """The data for `slot`, which holds all but the texels that the run is about to append.
+
+    A texture that the run has `sampled` under another slot cannot be written.
+    """
+    (kept, filled), spec = growth, slot.spec
+    if past and (room := past.room) and past.lease:
+        # The zeros of a buffer that is longer than its contents must be there already.
+        available = room.capacity if filled == spec.texels else past.spec.texels
+        is_last = kept == past.filled == room.filled
+        fits = spec.texels <= available and spec.width == past.spec.width
+        if is_last and fits and room.texture not in sampled:
+            room.filled = filled
+            return TextureData(slot.dtype, slot.shape, slot.layout, spec, past.lease, room, filled)
+
+    data = handler.allocate(_with_spare_texels(handler, slot, filled))
+    assert data.lease is not None
+    if past and past.lease:
+        copy_start(past.lease, min(kept, past.filled), data.lease, slot)
+    texture = handler.manager.texture(data.lease.id)
+    room = Room(texture.name, texture.capacity, filled)
+    return TextureData(slot.dtype, slot.shape, slot.layout, spec, data.lease, room, filled)
+
+
+def _with_spare_texels(handler: InferenceHandler, slot: Slot, filled: int) -> TextureData:
+    limits, spec = handler.capabilities, slot.spec
+    most = limits.max_buffer_texels if spec.width == FLAT else spec.width * limits.max_texture_size
+    spare = max(filled // 2, _LEAST_SPARE_TEXELS) if handler.keeps_results else 0
+    texels = max(spec.texels, min(filled + spare, most))
+    return TextureData(slot.dtype, slot.shape, slot.layout, spec._replace(texels=texels))
