@@ -150,7 +150,7 @@ class Builder(random.Random):
         oracle = Oracle(self._model([node], fed, names, sized=False))
         tracks = self._tracks(oracle, {value.name: value.tracks for value in fed}, exact)
         values = list(map(Value, names, tracks))
-        self._oracles[names[0]] = oracle, [value.name for value in fed], exact
+        self._oracles[names[0]] = oracle, fed, exact
         self.nodes.append((node, values))
         self.values += values * keep
         return values[0] if outputs == 1 else values
@@ -178,10 +178,10 @@ class Builder(random.Random):
         """The named outputs for feeds of other sizes, held to the same tests as the first ones."""
         known = {name: [array] * 6 for name, array in feeds.items()}
         for node, _ in self.nodes:
-            oracle, names, exact = self._oracles[node.output[0]]
-            if any(not known[name][0].size for name in names):
+            oracle, fed, exact = self._oracles[node.output[0]]
+            if any(x.size and not known[x.name][0].size for x in fed):
                 raise Unsuitable("the references differ over empty tensors, or crash")
-            tracks = self._tracks(oracle, {name: known[name] for name in names}, exact)
+            tracks = self._tracks(oracle, {x.name: known[x.name] for x in fed}, exact)
             known.update(zip(node.output, tracks, strict=True))
         return [known[name][0] for name in outputs]
 

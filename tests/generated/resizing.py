@@ -28,7 +28,9 @@ def sequence_of_sizes(symbols, seed):
     remainders = [[size + step for size in near[0]] for step in (1, 2, 3)]
     special = [with_one(0), with_one(1), with_one(1), [1] * len(symbols)]
     special += [[pick.randint(2, 12)] * len(symbols), *map(with_one, pick.sample(LARGE_SIZES, 2))]
-    runs = [(sizes, False) for sizes in (*near, *remainders, *special)] + [(near[1], True)]
+    # A weight may fix one symbol, so each also changes alone.
+    alone = [[size + pick.randint(1, 9) * (size == x) for size in symbols] for x in symbols * 2]
+    runs = [(sizes, False) for sizes in (*near, *remainders, *special, *alone)] + [(near[1], True)]
     # Any of them may be the one that symbols are first recorded at.
     pick.shuffle(runs)
     return [

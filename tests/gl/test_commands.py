@@ -30,10 +30,10 @@ def calls(device, monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["compute"], indirect=True)
-def test_a_barrier_follows_each_dispatch_of_a_chain(device, calls):
+def test_a_barrier_lies_before_and_after_each_dispatch_of_a_chain(device, calls):
     nodes = [node("Neg", "x", "n"), node("Transpose", "n", "t"), node("Abs", "t", "a")]
     check(device, [*nodes, node("Softmax", "a")], {"x": normal(3, 5)})
-    assert re.fullmatch("(DB){3,}", "".join(calls).replace("F", ""))
+    assert re.fullmatch("B(DB){3,}", "".join(calls).replace("F", ""))
 
 
 @pytest.mark.parametrize("work", [{"flops": 10**13}, {"iterations": 16_000}], ids=str)

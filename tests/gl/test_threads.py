@@ -302,6 +302,8 @@ def test_ctrl_c_at_any_point_of_a_run_or_a_recording(stride):
         assert_answers(session)
         assert interrupt_everywhere(session, lambda: 3, {stride}) > 100 / {stride}
         fresh_rows = itertools.cycle(range(4, 60))
+        from webgl_engine.runtime.stretches import Stretch
+        Stretch._fitting = lambda *arguments: None  # So that every new size is recorded.
         assert interrupt_everywhere(session, fresh_rows.__next__, {5 * stride}) > 20
     """)
 

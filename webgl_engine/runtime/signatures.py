@@ -33,7 +33,7 @@ class RunSignature:
         if not isinstance(value, View):
             return value if value is None else tuple([self._exactly(item) for item in value])
         storage, desc = value.storage, value.desc
-        numbers = storage.shape, desc.shape, desc.strides, desc.offset
+        numbers = storage.shape, desc.dtype, desc.shape, desc.strides, desc.offset
         if storage.origin is Origin.SHAPES:
             return array_key(storage.array()), numbers
         return self.kind_of(storage), numbers
@@ -81,7 +81,7 @@ class Numbers:
             elif _is_short(storage) and is_symbolic(*(words := next(groups))):
                 storage = Storage.of_words(storage.dtype, storage.shape, words)
             if _is_plain(tensor):
-                return storage.view()
+                return storage.view().read_as(tensor.dtype)
             shape, digits, steps = next(groups), next(groups), row_major_strides(storage.shape)
             *strides, offset = _from_digits(digits, steps or (1,))
             return storage.view(TensorDesc(tensor.dtype, shape, strides, offset))
@@ -111,7 +111,7 @@ class Numbers:
         for part, numbers in groups:
             self._groups.append((name, part, len(numbers)))
             self.numbers += numbers
-        return self.signature.kind_of(storage), is_plain, desc.rank
+        return self.signature.kind_of(storage), is_plain, desc.dtype, desc.rank
 
 
 def _is_short(storage: Storage) -> bool:

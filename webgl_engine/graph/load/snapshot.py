@@ -1,5 +1,6 @@
 """A session's own copy of its model, which no later change to the source can reach."""
 
+import copy
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ class Snapshot:
             if is_small and tensor.data_location != _EXTERNAL:
                 return tensor
             data, origin = _raw_data(tensor, source)
-            bare = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+            bare = _without_data(tensor)
             if is_small:
                 bare.raw_data = data
             else:
@@ -115,6 +116,16 @@ def _fetch(reference: _Reference) -> bytes:
 
 def _digest(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def _without_data(tensor: onnx.TensorProto) -> onnx.TensorProto:
+    if isinstance(tensor.name, str):
+        return onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+    # A name that is no UTF-8 cannot be set, only copied along with everything else.
+    bare = copy.copy(tensor)
+    for field in set(tensor.DESCRIPTOR.fields_by_name) - {"name", "dims", "data_type"}:
+        bare.ClearField(field)
+    return bare
 
 
 def _raw_data(tensor: onnx.TensorProto, source: Source) -> tuple[bytes, FilePart | None]:
