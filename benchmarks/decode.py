@@ -58,7 +58,7 @@ class Decoder:
     def step(self, count: int) -> Array:
         logits, *self.cache = self.run(self.feeds(count))
         self.length += count
-        return np.asarray(logits)[0, -1]
+        return np.array(np.asarray(logits)[0, -1])
 
     def run(self, feeds: Feeds) -> Sequence[Any]:
         return list(self.session.run(None, feeds))
@@ -150,7 +150,9 @@ def print_profiles(decoder: Decoder) -> None:
         rows = decoder.session.profile(decoder.feeds(count)).rows()
         kinds: dict[tuple[str, str], list[float]] = {}
         for row in rows:
-            kinds.setdefault((row["node"].split()[0], row["shader"]), []).append(row["microseconds"])
+            kinds.setdefault((row["node"].split()[0], row["shader"]), []).append(
+                row["microseconds"]
+            )
         print(f"  {title}: {sum(map(sum, kinds.values())):.0f} us in {len(rows)} kernels")
         for (node, shader), times in sorted(kinds.items(), key=lambda item: -sum(item[1])):
             print(f"  {sum(times):10.0f} us {len(times):4} x {node} ({shader})")
@@ -185,7 +187,9 @@ def main() -> None:
                 if arguments.profile and peer == "engine":
                     print_profiles(decoder)
             if arguments.llama_bench:
-                report("llama.cpp", llama_bench(arguments.llama_bench, write_gguf(size, Path(folder))))
+                report(
+                    "llama.cpp", llama_bench(arguments.llama_bench, write_gguf(size, Path(folder)))
+                )
     if wrong:
         raise SystemExit(f"wrong logits: {', '.join(wrong)}")
 

@@ -52,7 +52,9 @@ def decode(device, steps, room=0, limits=None, **attributes):
 
 def conversation(**options):
     """A prompt, a token, a second prompt and a token."""
-    return [step(new, [total], total, **options) for new, total in ((5, 5), (1, 6), (3, 9), (1, 10))]
+    return [
+        step(new, [total], total, **options) for new, total in ((5, 5), (1, 6), (3, 9), (1, 10))
+    ]
 
 
 def padded_batch(**options):
@@ -106,7 +108,9 @@ def run_once(device, feeds, **attributes):
 
 
 def past(length, batch=1):
-    return {x: normal(batch, SHARED, length, WIDTH, seed=len(x + x * (x == "pv"))) for x in ("pk", "pv")}
+    return {
+        x: normal(batch, SHARED, length, WIDTH, seed=len(x + x * (x == "pv"))) for x in ("pk", "pv")
+    }
 
 
 @pytest.mark.slow
@@ -152,7 +156,10 @@ SHORT_TABLES = {name: table[:4] for name, table in TABLES.items()}
     ("feeds", "message"),
     [
         (step(1, [5], 5) | past(4) | SHORT_TABLES, "position 4 is past the 4 rows"),
-        (step(1, [3], 3, extras=["positions"]) | past(2) | {"positions": np.int64([[2048]])}, "2048"),
+        (
+            step(1, [3], 3, extras=["positions"]) | past(2) | {"positions": np.int64([[2048]])},
+            "2048",
+        ),
         (step(1, [7], 7) | past(4), "total_sequence_length"),
         (step(1, [6], 5) | past(4), "seqlens_k"),
         (step(2, [1], 6) | past(4), "seqlens_k"),

@@ -9,8 +9,8 @@ from support import assert_same, make_model, node, normal, run_onnxruntime
 from tiny_decoders import POSITIONS, SHARED, SPELLINGS, WIDTH, decoder, empty_cache, new_tokens
 
 import webgl_engine as we
-from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.api.ort_value import OrtValue
+from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.textures import growth
 
 
@@ -91,7 +91,9 @@ def test_a_token_copies_nothing_and_is_not_recorded(device, copies, spelling, dt
     with we.InferenceSession(decoder(spelling, dtype), device=device, fallback="error") as session:
         cache, held, states = empty_cache(dtype=dtype), 0, []
         for count in [40] + [1] * 20:
-            cache = cache_of(session.run_tensors(None, new_tokens(count, held, dtype=dtype) | cache))
+            cache = cache_of(
+                session.run_tensors(None, new_tokens(count, held, dtype=dtype) | cache)
+            )
             held += count
             # A tensor has the id of its texture.
             states.append((device.stats().recordings, cache["pk"].id, cache["pv"].id))
@@ -100,7 +102,9 @@ def test_a_token_copies_nothing_and_is_not_recorded(device, copies, spelling, dt
         kernels = session.profile(new_tokens(1, held, dtype=dtype) | cache).kernels
     # No other kernel both reads and writes as much as a cache holds.
     others = [kernel for kernel in kernels if kernel.shader not in APPENDING]
-    assert max((kernel.byte_count for kernel in others), default=0) < 1.9 * cache["pk"].numpy().nbytes
+    assert (
+        max((kernel.byte_count for kernel in others), default=0) < 1.9 * cache["pk"].numpy().nbytes
+    )
 
 
 def test_a_cache_beside_its_own_beginning(device):
@@ -159,7 +163,9 @@ def test_a_mask_on_the_gpu_and_a_cache_through_numpy(compute_device):
     with we.InferenceSession(model, device=compute_device) as session:
         for held, count in ((0, 5), (5, 1), (6, 1)):
             feeds = new_tokens(count, held) | cache
-            actual = session.run(None, feeds | {"mask": we.Tensor(feeds["mask"]).to(compute_device)})
+            actual = session.run(
+                None, feeds | {"mask": we.Tensor(feeds["mask"]).to(compute_device)}
+            )
             assert_same(actual, run_onnxruntime(model, feeds))
             assert all(array.flags.c_contiguous for array in actual)
             cache = cache_of(actual)

@@ -126,7 +126,8 @@ class InferenceSession:
         engine, feeds = self.__engine, self.__within_reach(input_feed)
         with engine.active():
             values, verdicts = engine.compute(output_names, feeds, keep=True)
-            return [map_tensors(lambda x: self.__hand_over(x, verdicts), value) for value in values]
+            hand_over = functools.partial(_hand_over, engine.handler, verdicts)
+            return [map_tensors(hand_over, value) for value in values]
 
     def stream(
         self,
@@ -343,15 +344,17 @@ class InferenceSession:
             )
         for data in feeds.values():
             if type(data) is not np.ndarray:
-                return {name: _fetched(data, self.device) for name, data in feeds.items()}
+                device = self.device
+                return {name: _fetched(data, device) for name, data in feeds.items()}
         return feeds
 
-    def __hand_over(self, tensor: View, verdicts: list[Verdict]) -> View:
-        if tensor.dtype in TEXTURE_TYPES and (tensor.size or tensor.storage.home):
-            return self.__engine.handler.hand_over(tensor, verdicts)
-        for verdict in verdicts:
-            verdict.enforce()
-        return Tensor(tensor.on_host())
+
+def _hand_over(handler: InferenceHandler, verdicts: list[Verdict], tensor: View) -> View:
+    if tensor.storage.home or (tensor.dtype in TEXTURE_TYPES and tensor.size):
+        return handler.hand_over(tensor, verdicts)
+    for verdict in verdicts:
+        verdict.enforce()
+    return Tensor(tensor.on_host())
 
 
 def _open(spec: SessionSpec, device: Device | None) -> Engine:
@@ -360,10 +363,11 @@ def _open(spec: SessionSpec, device: Device | None) -> Engine:
 
 def _fetched(data: Any, device: Device) -> Any:
     data = data.content if isinstance(data, OrtValue) else data
+    if isinstance(data, Tensor):
+        return data if device_of(data) in (device, None) else data.numpy()
     if isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
         return [_fetched(item, device) for item in data]
-    on_gpu = isinstance(data, Tensor) and data.location == "gpu"
-    return data.numpy() if on_gpu and device_of(data) is not device else data
+    return data
 
 
 def _check_not_terminated(options: RunOptions | None) -> None:

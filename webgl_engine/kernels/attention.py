@@ -6,9 +6,9 @@ from webgl_engine.codegen.layouts import Layout, quads
 from webgl_engine.codegen.program import Access
 from webgl_engine.kernels import attention_tilings, one_query
 from webgl_engine.kernels.attention_tilings import AttentionTiling
-from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, apply
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, apply
 from webgl_engine.kernels.matmul import matmul
-from webgl_engine.kernels.one_query import Scoring
+from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.softmax import softmax
 from webgl_engine.kernels.tuning import stay_near
@@ -22,20 +22,58 @@ def attention(
     ctx: OpContext, q: View, k_transposed: View, v: View, mask: View | None, scoring: Scoring
 ) -> View:
     """softmax(q @ k_transposed * scale + mask) @ v, with numpy's broadcasting."""
-    if not scoring.sinks and (repeated := _before_repeating(ctx, q, k_transposed, v, mask)):
+    if repeated := _before_repeating(ctx, q, k_transposed, v, mask):
         k, values = repeated
-        queries, mask = in_groups(ctx, q, k), mask and in_groups(ctx, mask, k)
-        result = attention(ctx, queries, ctx.move_last(k, -2), values, mask, scoring)
+        sinks, mask = (x and in_groups(ctx, x, k) for x in (scoring.sinks, mask))
+        operands = in_groups(ctx, q, k), ctx.move_last(k, -2), values, mask
+        result = attention(ctx, *operands, scoring._replace(sinks=sinks))
         return ctx.reshape(result, (*q.shape[:3], v.shape[3]))
-    can_fuse, k = _can_fuse(ctx, q, k_transposed, v, mask), k_transposed
-    if can_fuse:
+    if _is_regular(q, k_transposed, v, mask):
         k = ctx.move_last(k_transposed, -2)
         if one_query.serves(ctx, q, v):
             return one_query.attend(ctx, q, k, v, mask, scoring)
-    tiling = _fused_tiling(ctx, q, v) if can_fuse else None
-    if tiling is None:
-        return matmul(ctx, _weights(ctx, q, k_transposed, mask, scoring), v)
+        if tiling := _fused_tiling(ctx, q, v):
+            return _fused(ctx, q, k, v, mask, scoring, tiling)
+        # A product would first copy all of a cache, to have its keys side by side.
+        reads_cache = k.storage.home and k.storage.home.room and q.shape[-2] == 1
+        if reads_cache or scoring.softcap or scoring.sinks:
+            return _weigh(ctx, _scores(ctx, q, k, mask, scoring), v, scoring)
+    epilogue = NO_EPILOGUE if mask is None else NO_EPILOGUE.after("Add", mask)
+    epilogue = epilogue.after("Mul", ctx.constant(scoring.scale, q.dtype))
+    return _weigh(ctx, matmul(ctx, q, k_transposed, epilogue), v, scoring)
 
+
+def _scores(ctx: OpContext, q: View, k: View, mask: View | None, scoring: Scoring) -> View:
+    return ctx.compute(
+        "attention/scores",
+        scoring.inputs(ctx, q, k, mask),
+        q.dtype,
+        (*q.shape[:-1], k.shape[-2] + bool(scoring.sinks)),
+        layout=Layout.packed(q.rank - 1),
+        entry="quad",
+        constants=scoring.constants,
+        uniforms=scoring.uniforms,
+        iterations=4 * (quads(q.shape[-1]) + 2),
+    )
+
+
+def _weigh(ctx: OpContext, scores: View, v: View, scoring: Scoring) -> View:
+    weights = softmax(ctx, scores, scores.rank - 1)
+    if scoring.zero_masked_rows:
+        zero = ctx.constant(0, scores.dtype)
+        weights = apply(ctx, "Where", apply(ctx, "IsNaN", weights), zero, weights)
+    return matmul(ctx, ctx.slice(weights, -1, 0, -1) if scoring.sinks else weights, v)
+
+
+def _fused(
+    ctx: OpContext,
+    q: View,
+    k: View,
+    v: View,
+    mask: View | None,
+    scoring: Scoring,
+    tiling: AttentionTiling,
+) -> View:
     *batch, queries, _ = q.shape
     rank, keys, width = q.rank, v.shape[-2], v.shape[-1]
     outer = int(rank > 3)
@@ -90,51 +128,6 @@ def _before_repeating(
     return found if found[0].shape[1] == found[1].shape[1] else []
 
 
-def _weights(ctx: OpContext, q: View, k_transposed: View, mask: View | None, scoring: Scoring) -> View:
-    """The softmax, written out."""
-    scale, zero_masked_rows, softcap, sinks = scoring
-    epilogue = NO_EPILOGUE if mask is None else NO_EPILOGUE.after("Add", mask)
-    if softcap:
-        scores = _scores(ctx, q, k_transposed, _times(ctx, NO_EPILOGUE, scale / softcap, q))
-        scores = _times(ctx, epilogue, softcap, q).apply(ctx, apply(ctx, "Tanh", scores))
-    else:
-        scores = _scores(ctx, q, k_transposed, _times(ctx, epilogue, scale, q))
-    if sinks:
-        scores = _with_last_column(ctx, scores, sinks)
-    weights = softmax(ctx, scores, scores.rank - 1)
-    if zero_masked_rows:
-        zero = ctx.constant(0, q.dtype)
-        weights = apply(ctx, "Where", apply(ctx, "IsNaN", weights), zero, weights)
-    return ctx.slice(weights, -1, 0, -1) if sinks else weights
-
-
-def _scores(ctx: OpContext, q: View, k_transposed: View, epilogue: Epilogue) -> View:
-    home = k_transposed.storage.home
-    if not (home and home.room and q.shape[-2] == 1):
-        return matmul(ctx, q, k_transposed, epilogue)
-    # As the second operand, all of a cache would be copied to have its tokens side by side.
-    column = matmul(ctx, ctx.move_last(k_transposed, -2), ctx.move_last(q, -2))
-    return epilogue.apply(ctx, ctx.move_last(column, -2))
-
-
-def _times(ctx: OpContext, epilogue: Epilogue, factor: float, like: View) -> Epilogue:
-    return epilogue.after("Mul", ctx.constant(factor, like.dtype))
-
-
-def _with_last_column(ctx: OpContext, x: View, column: View) -> View:
-    *rows, keys = x.shape
-    access = Access(groups=(len(rows), 1))
-    inputs = {"part0": (x, access), "part1": (ctx.broadcast(column, (*rows, 1)), access)}
-    return ctx.compute(
-        "movement/concat",
-        inputs,
-        x.dtype,
-        (*rows, keys + 1),
-        constants={"unit": "values"},
-        uniforms={"starts": (0, keys), "extent": keys + 1},
-    )
-
-
 def _shared(ctx: OpContext, tensor: View, batch: list[int], groups: tuple[int, ...]) -> Input:
     """Keys or values, which several heads may share."""
     if same_sizes(tensor.shape[:-2], batch):
@@ -142,9 +135,10 @@ def _shared(ctx: OpContext, tensor: View, batch: list[int], groups: tuple[int, .
     return ctx.broadcast(tensor, batch, 2), Access(None, groups, quads=True)
 
 
-def _can_fuse(ctx: OpContext, q: View, k_transposed: View, v: View, mask: View | None) -> bool:
+def _is_regular(q: View, k_transposed: View, v: View, mask: View | None) -> bool:
+    """Whether there is work to do, on floats, and all else broadcasts to the queries."""
     operands = (q, k_transposed, v)
-    if not ctx.uses_work_groups or q.dtype not in FLOATS or q.rank < 3:
+    if q.dtype not in FLOATS or q.rank < 3:
         return False
     if any(x.rank < 2 or not x.size for x in operands):
         return False
@@ -155,7 +149,9 @@ def _can_fuse(ctx: OpContext, q: View, k_transposed: View, v: View, mask: View |
 
 
 def _fused_tiling(ctx: OpContext, q: View, v: View) -> AttentionTiling | None:
-    """None unless some tiles fit in shared memory."""
+    """None unless work groups pay, and some tiles fit in their shared memory."""
+    if not ctx.uses_work_groups:
+        return None
     (*batch, queries, head), (keys, width) = q.shape, v.shape[-2:]
     room, processors = ctx.capabilities.shared_memory_bytes, ctx.capabilities.processors
     stay_near(prod(batch) * queries)

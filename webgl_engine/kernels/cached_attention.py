@@ -11,7 +11,8 @@ from webgl_engine.kernels import one_query
 from webgl_engine.kernels.attention import attention, in_groups
 from webgl_engine.kernels.caches import Place, append, grows_in_place, reserve
 from webgl_engine.kernels.elementwise import evaluate
-from webgl_engine.kernels.one_query import NewToken, Scoring
+from webgl_engine.kernels.one_query import NewToken
+from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.reduction import reduce
 from webgl_engine.kernels.rotary import Rotary
@@ -80,13 +81,20 @@ def attend(
         return x if heads == shared else in_groups(ctx, x, k)
 
     first, back = 0, sight.reach[0]
-    if not (sight.mask or sight.lengths) and queries == 1 and sight.first_position == sight.keys - 1:
+    if (
+        not (sight.mask or sight.lengths)
+        and queries == 1
+        and sight.first_position == sight.keys - 1
+    ):
         # The newest token sees a stretch of keys, so it needs no bias.
         first, bias = maximum(sight.keys - 1 - back, 0) if back >= 0 else 0, None
     else:
         bias = _bias(ctx, (batch, heads, queries), sight)
     q, k, v = map(grouped, (q, *(ctx.slice(x, 2, first, sight.keys) for x in (k, v))))
-    mask, scoring = bias and grouped(bias), scoring._replace(sinks=scoring.sinks and grouped(scoring.sinks))
+    mask, scoring = (
+        bias and grouped(bias),
+        scoring._replace(sinks=scoring.sinks and grouped(scoring.sinks)),
+    )
     if token:
         y = one_query.attend(ctx, q, k, v, mask, scoring, token)
     else:

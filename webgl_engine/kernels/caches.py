@@ -62,7 +62,7 @@ def append(
 
 
 def is_fed_back(past: View, axis: int) -> bool:
-    """Whether a tensor is worth storing as a cache: it is on the GPU, and its tokens fill texels."""
+    """Whether it is worth storing as a cache: it is on the GPU, and its tokens fill texels."""
     fills_texels = past.dtype.itemsize <= 4 and divides(4, prod(_token_shape(past, axis)))
     return bool(past.storage.home and past.size) and fills_texels
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from webgl_engine.codegen.layouts import Layout, quads
 from webgl_engine.codegen.program import Access, Program
-from webgl_engine.kernels.op_context import Input, OpContext, split_inputs
+from webgl_engine.kernels.op_context import OpContext, split_inputs
 from webgl_engine.kernels.rotary import Rotary
+from webgl_engine.kernels.scoring import Scoring, by_rows
 from webgl_engine.tensors.dtypes import FLOAT32, FLOATS
 from webgl_engine.tensors.sizes import ceil_div
 from webgl_engine.textures.tensor import Storage, View
@@ -16,27 +17,6 @@ _MAX_HEAD = 512
 # One work group gets through this many keys in about the time that a second dispatch costs.
 _MAX_UNSPLIT_KEYS = 1024
 _STEPS_PER_PART = 2
-
-
-class Scoring(NamedTuple):
-    """softmax(softcap * tanh(scale * q k / softcap) + mask), where a softcap of 0 is none.
-
-    `sinks`, shaped like one score of each head, join the softmax but have no value. A row whose
-    softmax is NaN, as when all its keys are masked, gives 0 if `zero_masked_rows`.
-    """
-
-    scale: float
-    zero_masked_rows: bool = False
-    softcap: float = 0.0
-    sinks: View | None = None
-
-    @property
-    def constants(self) -> dict[str, bool]:
-        return {"zero_masked_rows": self.zero_masked_rows, "capped": bool(self.softcap)}
-
-    @property
-    def uniforms(self) -> dict[str, float]:
-        return {"scale": float(self.scale), "softcap": float(self.softcap)}
 
 
 class NewToken(NamedTuple):
@@ -73,15 +53,7 @@ def attend(
     span = step * _STEPS_PER_PART if split else _MAX_UNSPLIT_KEYS
     parts = ceil_div(keys, span) if split else 1
 
-    groups = (len(batch), 1, 1)
-    inputs: dict[str, Input] = {
-        name: (ctx.broadcast(x, batch, 2), Access(None, groups, quads=True))
-        for name, x in (("q", q), ("k", k), ("v", v))
-    }
-    if mask:
-        inputs["mask"] = ctx.broadcast(mask, (*batch, 1, keys)), Access(None, groups)
-    if scoring.sinks:
-        inputs["sinks"] = ctx.broadcast(scoring.sinks, (*batch, 1, 1))
+    inputs = scoring.inputs(ctx, q, k, mask) | {"v": by_rows(ctx, v, batch)}
     uniforms = scoring.uniforms | {"span": span}
     rotary = token and token.rotary
     if token:

@@ -4,7 +4,7 @@ from webgl_engine.graph.ir import FUSED_DOMAIN
 from webgl_engine.kernels.attention import attention
 from webgl_engine.kernels.elementwise import apply
 from webgl_engine.kernels.formulas import REALS
-from webgl_engine.kernels.one_query import Scoring
+from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.textures.tensor import View

@@ -7,7 +7,7 @@ from webgl_engine.graph.ir import FUSED_DOMAIN
 from webgl_engine.kernels.cached_attention import Sight, append_and_attend, attend, rotate
 from webgl_engine.kernels.caches import Place
 from webgl_engine.kernels.checks import check_range
-from webgl_engine.kernels.one_query import Scoring
+from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.rotary import Rotary, Turn
 from webgl_engine.ops.registry import operator
@@ -18,12 +18,14 @@ from webgl_engine.textures.tensor import View
 
 
 @operator("Lengths", domain=FUSED_DOMAIN, host=["seqlens_k", "total"])
-def lengths(ctx: OpContext, seqlens_k: Array, total: Array) -> View:
+def lengths(ctx: OpContext, seqlens_k: Array, total: Array) -> tuple[View, View]:
     """Where runtime/prologue.py cannot work them out before the run."""
-    return ctx.constant(summarize_lengths(seqlens_k, total))
+    return ctx.constant(seqlens_k.reshape(-1)), ctx.constant(summarize_lengths(seqlens_k, total))
 
 
-@operator("GroupQueryAttention", domain=FUSED_DOMAIN, types=FLOATS, host=["lengths"], takes_symbols=True)
+@operator(
+    "GroupQueryAttention", domain=FUSED_DOMAIN, types=FLOATS, host=["lengths"], takes_symbols=True
+)
 def group_query_attention(
     ctx: OpContext,
     query: View,
@@ -66,13 +68,12 @@ def group_query_attention(
     least = 1 if is_prompt else queries
     if shortest < least or longest > (total if is_prompt else length):
         raise InvalidArgumentError(f"seqlens_k is out of the range [{least - 1}, {length - 1}]")
-    ends = ctx.reshape(seqlens_k, (batch,))
     if is_prompt:
         place, first_position = Place(2, 0, length), 0
     elif shortest == longest:
         place, first_position = Place(2, longest - new, length), longest - queries
     else:
-        place, first_position = Place(2, 1 - new, length, ends), None
+        place, first_position = Place(2, 1 - new, length, seqlens_k), None
 
     rotary = None
     if cos_cache and sin_cache:
@@ -85,7 +86,7 @@ def group_query_attention(
                 f"the position {needed - 1} is past the {rows} rows of cos_cache"
             )
         if offset is None:
-            positions, offset = ends.reshape((batch, 1)), 1 - queries
+            positions, offset = seqlens_k.reshape((batch, 1)), 1 - queries
         turn = Turn(pairs, bool(rotary_interleaved), counts=is_prompt or not position_ids)
         positions = positions and ctx.broadcast(positions, (batch, queries))
         rotary = Rotary(turn, cos_cache, sin_cache, offset, positions)
@@ -94,7 +95,7 @@ def group_query_attention(
         expect_broadcast("attention_bias", attention_bias, (batch, num_heads, queries, total))
         expect("attention_bias", attention_bias, (*attention_bias.shape[:2], queries, total))
     reach = local_window_size - 1 if local_window_size > 0 else -1, 0 if causal else -1
-    padded = ends if shortest != longest else None
+    padded = seqlens_k if shortest != longest else None
     sight = Sight(longest, first_position, reach, attention_bias, padded, extra=1)
     sinks = head_sink and ctx.reshape(head_sink, (1, num_heads, 1, 1))
     scoring = Scoring(scale or width**-0.5, softcap=max(softcap, 0.0), sinks=sinks)
@@ -115,7 +116,9 @@ def _by_heads(
     batch, queries, packed = with_rank("query", query, 3)
     count = heads if key else heads + 2 * shared
     if not query.size or packed % (4 * count):
-        raise InvalidArgumentError(f"query {list(query.shape)} is not {count} heads of a multiple of 4 values")
+        raise InvalidArgumentError(
+            f"query {list(query.shape)} is not {count} heads of a multiple of 4 values"
+        )
     q = by_head(ctx, query, count)
     if key is None or value is None:
         bounds = (0, heads), (heads, heads + shared), (heads + shared, count)

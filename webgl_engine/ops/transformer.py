@@ -6,7 +6,7 @@ A node that asks for its scores runs through ONNX's function body instead.
 from webgl_engine.graph.ir import Graph, Node
 from webgl_engine.kernels.cached_attention import Sight, append_and_attend, attend
 from webgl_engine.kernels.caches import Place
-from webgl_engine.kernels.one_query import Scoring
+from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.movement import concat
 from webgl_engine.ops.registry import operator

@@ -17,6 +17,7 @@ from webgl_engine.runtime.runner import GraphRunner
 from webgl_engine.runtime.spec import SessionSpec
 from webgl_engine.runtime.values import map_tensors, unwrap
 from webgl_engine.textures.handler import InferenceHandler
+from webgl_engine.textures.tensor import View
 from webgl_engine.textures.verdicts import Verdict
 
 # Each has a graph of its own, with its own copy of the weights.
@@ -81,7 +82,8 @@ class Engine:
         self.handler.begin_run(keeps_results=keep)
         verdicts = engine._ctx.verdicts = []
         for value in values.values():
-            map_tensors(engine._ctx.inherit_verdicts, value)
+            if not isinstance(value, View) or value.storage.verdicts:
+                map_tensors(engine._ctx.inherit_verdicts, value)
         outputs = engine.runner.run(values)
         return [outputs[number] for number in numbers] if numbers else outputs, verdicts
 

@@ -56,6 +56,8 @@ class _Input:
         self.optional = info.type.startswith("optional")
         # The last array that passed as it was. Another of its kind needs no second look.
         self._accepted: TensorDesc | None = None
+        self._rank = len(info.shape or ()) if info.type.startswith("tensor") else None
+        self._fixed = [pair for pair in enumerate(info.shape or ()) if type(pair[1]) is int]
 
     def prepare(self, data: Any) -> Value:
         info, known = self._info, self._accepted
@@ -67,6 +69,8 @@ class _Input:
             and data.flags.c_contiguous
         ):
             return Storage.holding(data, name=info.name).view(known)
+        if isinstance(data, View) and data.storage.home and self._is_as_declared(data.desc):
+            return data
         if data is None:
             if self.optional:
                 return None
@@ -83,6 +87,16 @@ class _Input:
         if type(data) is np.ndarray and tensor.dtype != STRING:
             self._accepted = tensor.desc
         return tensor
+
+    def _is_as_declared(self, desc: TensorDesc) -> bool:
+        """The quick test, for the dozens of caches that a decoder is fed."""
+        shape = desc.shape
+        if len(shape) != self._rank or desc.dtype is not self._info.dtype:
+            return False
+        for axis, size in self._fixed:  # noqa: SIM110 (a generator takes longer than all the rest)
+            if shape[axis] != size:
+                return False
+        return True
 
     def _maps(self, data: Any) -> Value:
         items = data if "seq(" in self._info.type else [data]

@@ -49,7 +49,11 @@ class ShaderSupport:
         for node in graph.nodes:
             place: Literal["gpu", "host", "cpu"] = "gpu" if self.has_shader(node, graph) else "cpu"
             reads_shape = not node.domain and node.op_type in ("Shape", "Size")
-            if reads_shape or is_lengths(node) or (fixed.issuperset(node.reads()) and host_function(node)):
+            if (
+                reads_shape
+                or is_lengths(node)
+                or (fixed.issuperset(node.reads()) and host_function(node))
+            ):
                 fixed.update(node.outputs)
                 place = "host"
             nested = node.subgraphs() if place == "gpu" else []

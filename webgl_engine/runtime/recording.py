@@ -80,10 +80,12 @@ class Recording:
 
         def bare(slot: Slot) -> Slot:
             key = slot.dtype, slot.layout, slot.spec[:2], *map(size_key, slot.shape)
-            return cast(Slot, shared.setdefault(key, Slot(slot.dtype, slot.shape, slot.layout, slot.spec)))
+            return cast(
+                Slot, shared.setdefault(key, Slot(slot.dtype, slot.shape, slot.layout, slot.spec))
+            )
 
         growths = [tape.growths.get(storage, (None, None)) for storage in results]
-        self._pasts = [past and numbers[past] for past, _ in growths]
+        self._pasts = [numbers[past] if past else None for past, _ in growths]
 
         self._keys = list(tape.keys.values())
         self._steering = [(numbers[storage], seen) for storage, seen in tape.steering.items()]
@@ -162,7 +164,9 @@ class Recording:
             if growth is None:
                 data = handler.allocate(TextureData.like(slot))
             else:
-                data = grow(handler, None if past is None else inputs[past].home, slot, growth, sampled)
+                data = grow(
+                    handler, None if past is None else inputs[past].home, slot, growth, sampled
+                )
             textures.append(data.room.texture if data.room else data.name)
             storages.append(Storage.lying_in(data))
         handler.execute(commands, textures, sized.filling)

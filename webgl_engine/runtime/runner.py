@@ -44,8 +44,8 @@ class GraphRunner:
         }
         self._constants = ChainMap(own) if outer is None else outer.new_child(own)
         self._prologue = Prologue(graph, ctx) if self._is_main else None
-        early = self._prologue.nodes if self._prologue else []
-        self._instructions = [self._bind(node) for node in graph.nodes if node not in early]
+        nodes = (self._prologue.rest if self._prologue else graph).nodes
+        self._instructions = list(map(self._bind, nodes))
         # By the position of their first node.
         self._stretches = collections.defaultdict[int, Stretch](Stretch)
 
@@ -57,8 +57,7 @@ class GraphRunner:
         self._needed = needed
 
     def run(self, values: dict[str, Value]) -> list[Value]:
-        if self._prologue and self._prologue.nodes:
-            values = values | self._prologue.run(values)
+        values = self._prologue.run(values) if self._prologue else values
         values = {name: value for name, value in values.items() if name in self._needed}
         if self._ctx.handler.tape is not None:
             # A subgraph becomes part of the recording that is under way.

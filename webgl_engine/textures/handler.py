@@ -165,11 +165,13 @@ class InferenceHandler:
             if values.size and values.dtype in (INT32, INT64):
                 tensor.storage.extremes = np.array([values.min(), values.max()])
         assert home.lease is not None
-        home.lease.outlive_owner(self.device)
-        # The storage may be a feed's, which a failed check of this run must not spoil.
-        storage = Storage.lying_in(home) if verdicts else tensor.storage
-        storage.verdicts = verdicts or storage.verdicts
-        return storage.view(tensor.desc)
+        if not home.lease.is_ownerless or home.lease.device is not self.device:
+            home.lease.outlive_owner(self.device)
+        if verdicts:
+            # The storage may be a feed's, which a failed check of this run must not spoil.
+            tensor = Storage.lying_in(home).view(tensor.desc)
+            tensor.storage.verdicts = verdicts
+        return tensor
 
     # Running
 

@@ -289,15 +289,15 @@ class TensorManager:
 class Lease:
     """A tensor id in a device's manager, which is released when the lease is dropped."""
 
-    __slots__ = ("_release", "device", "id")
+    __slots__ = ("_release", "device", "id", "is_ownerless")
 
     def __init__(self, device: DeviceLike, tensor_id: int) -> None:
-        self.device, self.id = device, tensor_id
+        self.device, self.id, self.is_ownerless = device, tensor_id, False
         self._release = device.context.later(_discard, device.manager, tensor_id)
 
     def outlive_owner(self, device: DeviceLike) -> None:
         """From now on only dropping the lease frees the texture, and it keeps the device open."""
-        self.device = device
+        self.device, self.is_ownerless = device, True
         device.manager.transfer(self.id, Lease)
 
     def __del__(self) -> None:

@@ -66,7 +66,10 @@ def group_query_attention(
     floats = [query, key, value, past_key, past_value, *tables, attention_bias, head_sink]
     if {x.dtype for x in floats if x} not in ({FLOAT16}, {FLOAT32}):
         raise ModelError("its tensors must all be float32, or all float16")
-    if any(x and x.dtype not in (INT32, INT64) for x in (seqlens_k, total_sequence_length, position_ids)):
+    if any(
+        x and x.dtype not in (INT32, INT64)
+        for x in (seqlens_k, total_sequence_length, position_ids)
+    ):
         raise ModelError("its lengths and positions must be integers")
 
     batch, tokens, packed = (*g.graph.shapes.get(query.name, ()), None, None, None)[:3]
@@ -81,8 +84,9 @@ def group_query_attention(
     if smooth_softmax == 1 and head_sink is None:
         head_sink = g.Expand(query.like(0), [num_heads])
 
-    (lengths,) = _own(g, "Lengths", [seqlens_k, total_sequence_length], [ValueType(INT64, (3,))])
-    inputs = [query, key, value, past_key, past_value, seqlens_k, lengths]
+    types = [ValueType(seqlens_k.dtype, (None,)), ValueType(INT64, (3,))]
+    lengths = _own(g, "Lengths", [seqlens_k, total_sequence_length], types)
+    inputs = [query, key, value, past_key, past_value, *lengths]
     inputs += [*(tables or (None, None)), position_ids, attention_bias, head_sink]
     cache = ValueType(query.dtype, (batch, kv_num_heads, None, width))
     return _own(
@@ -107,7 +111,11 @@ def _normalized(g: Builder, x: Value, weight: Value, epsilon: float) -> Value:
 
 
 def _own(
-    g: Builder, op_type: str, inputs: list[Value | None], types: list[ValueType], **attributes: float
+    g: Builder,
+    op_type: str,
+    inputs: list[Value | None],
+    types: list[ValueType],
+    **attributes: float,
 ) -> list[Value]:
     """Add a node of the engine's own, whose types onnx cannot infer."""
     names, outputs = [x.name if x else "" for x in inputs], [g.fresh("output") for _ in types]

@@ -10,7 +10,9 @@ def _fields(g: Builder, x: Value, bits: int) -> Value:
     return g.BitwiseAnd(shifted, x.like(2**bits - 1)).reshape(g.Shape(x, end=-1), -1)
 
 
-def _expanded(g: Builder, b: Value, scales: Value, zeros: Value | None, bits: int, size: int) -> Value:
+def _expanded(
+    g: Builder, b: Value, scales: Value, zeros: Value | None, bits: int, size: int
+) -> Value:
     rows = b.size(0)
     scales = scales.reshape(rows, -1)
     packed = b.dtype == UINT8

@@ -1,4 +1,7 @@
-"""The lengths that steer GroupQueryAttention."""
+"""The node Lengths, which steers GroupQueryAttention.
+
+It takes `seqlens_k` and `total_sequence_length`, and gives the first as a vector, and a summary.
+"""
 
 import numpy as np
 
