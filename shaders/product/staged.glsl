@@ -3,7 +3,9 @@
 {% import "product/tiles" as tiles %}
 {% include "elementwise/epilogue" %}
 {{ tiles.declarations(tiling, V, T4) }}
-{% set a_count, b_count = tiling.tile_rows * tiling.step, 4 * tiling.step * tiling.tile_quads %}
+{# Quantised weights are fetched as runs of four lines, and expanded only once they have come. #}
+{% set by_runs = format is defined and format %}
+{% set a_count, b_count = tiling.tile_rows * tiling.step, (1 if by_runs else 4) * tiling.step * tiling.tile_quads %}
 {% set a_shares, b_shares = range(0, a_count, tiling.threads), range(0, b_count, tiling.threads) %}
 const int STEP = {{ tiling.step }};
 // A lies in `scratch` as [TILE_ROWS][A_STRIDE], and B after it as [4 * STEP][TILE_QUADS].
@@ -19,10 +21,14 @@ const int STAGE_SIZE = B_START + 4 * STEP * TILE_QUADS;
   {% endfor %}
   {% for share in b_shares %}
     {% if (loop.index0 + a_shares | length) % parts == part %}
+      {% if by_runs %}
+        {{ only_within(share, b_count) }}next_b{{ loop.index0 }} = fetch_b(min({{ first }} + b_line + {{ share // tiling.tile_quads }}, depth_quads - 1), b_quad);
+      {% else %}
         {{ only_within(share, b_count) }}{
             int line = b_line + {{ share // tiling.tile_quads }}, k = {{ first }} + (line >> 2);
             next_b{{ loop.index0 }} = {{ or_zero("k", "load_b(batch, find_depth(k), line & 3, b_quad)") }};
         }
+      {% endif %}
     {% endif %}
   {% endfor %}
 {% endmacro %}
@@ -46,7 +52,7 @@ void compute(int group) {
     {{ V }} next_a{{ loop.index0 }} = {{ V }}(0);
 {% endfor %}
 {% for share in b_shares %}
-    {{ V }} next_b{{ loop.index0 }} = {{ V }}(0);
+    {{ "Run" if by_runs else V }} next_b{{ loop.index0 }}{{ "" if by_runs else " = %s(0)" % V }};
 {% endfor %}
     Depth a_place = find_depth(a_depth);
 {{ fetch(0) }}
@@ -56,7 +62,17 @@ void compute(int group) {
         {{ only_within(share, a_count) }}scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = next_a{{ loop.index0 }};
 {% endfor %}
 {% for share in b_shares %}
+  {% if by_runs %}
+        {{ only_within(share, b_count) }}{
+            int place = stage + B_START + int(id) + 3 * b_line * TILE_QUADS + {{ 4 * share }};
+    {% set name = "next_b%d" % loop.index0 %}
+    {% for lane in range(4) %}
+            scratch[place + {{ lane }} * TILE_QUADS] = unscaled({{ name }}, {{ lane }}) * scale_of({{ name }});
+    {% endfor %}
+        }
+  {% else %}
         {{ only_within(share, b_count) }}scratch[stage + B_START + int(id) + {{ share }}] = next_b{{ loop.index0 }};
+  {% endif %}
 {% endfor %}
         barrier();
 {% if spread_fetches %}

@@ -39,9 +39,9 @@ def test_one_error_lists_all_that_is_missing():
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 17, "com.microsoft": 1, "com.acme": 3]>
         g (bool c, float[1, 2, 4] x, float[4, 12] w) => (y, z, t) {
-            a = com.microsoft.MatMulNBits<K = 4, N = 4, block_size = 32>(x, w, w)
+            a = com.microsoft.MatMulFpQ4(x, w, w)
             b = com.microsoft.Gelu(a)
-            d = com.microsoft.MatMulNBits<K = 4, N = 4, block_size = 32>(b, w, w)
+            d = com.microsoft.MatMulFpQ4(b, w, w)
             e = Relu(d)
             f = com.microsoft.GroupQueryAttention(e)
             y = If(c) <then_branch = t () => (p) { p = com.acme.Warp<table = float {1}>(f) },
@@ -54,7 +54,7 @@ def test_one_error_lists_all_that_is_missing():
         load_model(model)
     lines = dict(line.strip().split(": ", 1) for line in str(caught.value).splitlines()[1:])
     advice = {
-        "com.microsoft.MatMulNBits": "float file",
+        "com.microsoft.MatMulFpQ4": "float file",
         "com.microsoft.GroupQueryAttention": "standard operators",
         "com.acme.Warp, Frobnicate": "standard operators",
         "com.microsoft.nchwc.ReorderInput": "ORT_ENABLE_EXTENDED",

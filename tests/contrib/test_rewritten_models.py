@@ -21,8 +21,6 @@ pytestmark = pytest.mark.slow
 # Without `reduce_range`, onnxruntime's own products saturate on some CPUs.
 EIGHT_BITS = {"reduce_range": True, "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT}}
 UNSIGNED = {"activation_type": "QUInt8", "weight_type": "QUInt8"}
-# A known limit: its products become QLinearMatMuls, whose zero points are dispatches of their own.
-TAKES_MORE_DISPATCHES = "whisper decoder", "QDQ EXTENDED"
 
 
 def whisper(part):
@@ -106,7 +104,7 @@ def test_matches_onnxruntime(name, tools, operator, devices):
         before, model = model, apply(tool, model, name)
     assert operator in operators_of(model)
     quantizers = {"dynamic", "QDQ", "QOperator"}
-    if tool not in quantizers and (name, tools) != TAKES_MORE_DISPATCHES:
+    if tool not in quantizers:
         assert_no_more_dispatches(model, before, feed)
 
     if quantizers & set(tools.split()):

@@ -5,7 +5,7 @@ import pytest
 from support import assert_same, check, make_model, node, normal, run_reference
 
 import webgl_engine as we
-from webgl_engine.ops.gguf import FORMATS
+from webgl_engine.tensors.gguf import FORMATS
 
 EXACT = {"rtol": 0, "atol": 0}
 SIGNS = [("uint8", "int8"), ("uint8", "uint8"), ("int8", "int8")]
@@ -144,3 +144,10 @@ def test_an_empty_zero_point_is_not_taken_for_zeros(compute_device):
     model = make_model(node("MatMulInteger", "a b zero"), feeds, {"zero": np.uint8([])})
     with pytest.raises(we.EngineError, match="broadcast"):
         we.InferenceSession(model, device=compute_device).run(None, feeds)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_nan_is_quantized_as_onnxruntime_does(compute_device, dtype):
+    weights = {"scale": scales(), "zero": np.array(3, dtype)}
+    feeds = {"x": np.float32([np.nan, 1, -np.inf, np.inf, -np.nan])}
+    check(compute_device, node("QuantizeLinear", "x scale zero"), feeds, weights)

@@ -1,75 +1,17 @@
 """DequantizePacked: the block formats of GGUF files."""
 
-import functools
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
-
-import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.graph.evaluate.reference import reference_function
-from webgl_engine.graph.ir import Node
+from webgl_engine.graph.packed import Format
 from webgl_engine.kernels.elementwise import cast
-from webgl_engine.kernels.op_context import Input, OpContext
+from webgl_engine.kernels.op_context import OpContext
+from webgl_engine.kernels.weights import Weights, expand_rows
 from webgl_engine.ops.registry import operator
-from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, UINT8, Array, as_dtype
+from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, UINT8, as_dtype
+from webgl_engine.tensors.gguf import FORMATS
 from webgl_engine.textures.tensor import View
-
-_FIRST_OPSET = 29
-
-
-class Codebook(NamedTuple):
-    """A table of runs of values, and how a block of `format` starts with one of them.
-
-    The entry's low bits are the block's third byte, and the rest are in `high_byte`. With a scale
-    of 1 and all other bits 0, the block's first values are `unit * run + shift`.
-    """
-
-    format: str
-    entries: int
-    run: int
-    high_byte: int
-    unit: float = 1.0
-    shift: float = 0.0
-
-
-class BlockFormat(NamedTuple):
-    values: int
-    bytes: int
-    codebook: Codebook | None = None
-
-
-_IQ1 = Codebook("iq1_s", 2048, 8, 34, shift=0.125)
-FORMATS = {
-    "q1_0": BlockFormat(128, 18),
-    "q2_0": BlockFormat(64, 18),
-    "q4_0": BlockFormat(32, 18),
-    "q4_1": BlockFormat(32, 20),
-    "q5_0": BlockFormat(32, 22),
-    "q5_1": BlockFormat(32, 24),
-    "q8_0": BlockFormat(32, 34),
-    "q8_1": BlockFormat(32, 36),
-    "q2_k": BlockFormat(256, 84),
-    "q3_k": BlockFormat(256, 110),
-    "q4_k": BlockFormat(256, 144),
-    "q5_k": BlockFormat(256, 176),
-    "q6_k": BlockFormat(256, 210),
-    "q8_k": BlockFormat(256, 292),
-    "tq1_0": BlockFormat(256, 54),
-    "tq2_0": BlockFormat(256, 66),
-    "mxfp4": BlockFormat(32, 17),
-    "nvfp4": BlockFormat(64, 36),
-    "iq4_nl": BlockFormat(32, 18),
-    "iq4_xs": BlockFormat(256, 136),
-    "iq1_s": BlockFormat(256, 50, _IQ1),
-    "iq1_m": BlockFormat(256, 56, _IQ1),
-    "iq2_xxs": BlockFormat(256, 66, Codebook("iq2_xxs", 256, 8, 3, 0.125)),
-    "iq2_xs": BlockFormat(256, 74, Codebook("iq2_xs", 512, 8, 3, 0.125)),
-    "iq2_s": BlockFormat(256, 82, Codebook("iq2_s", 1024, 8, 66, 0.125)),
-    "iq3_xxs": BlockFormat(256, 98, Codebook("iq3_xxs", 256, 4, 3, 0.25)),
-    "iq3_s": BlockFormat(256, 110, Codebook("iq3_s", 512, 4, 66)),
-}
 
 
 @operator("DequantizePacked", types=frozenset({UINT8}))
@@ -85,23 +27,10 @@ def dequantize_packed(
     length = prod(shape) // block.values * block.bytes
     if x.shape != (length,):
         raise InvalidArgumentError(f"{list(shape)} takes {length} bytes, not {list(x.shape)}")
-    inputs: dict[str, Input] = {"x": x}
-    if block.codebook:
-        inputs["codebook"] = ctx.constant(_table(block.codebook))
-    dtype, constants = as_dtype(output_dtype), {"format": name, "block": block}
-    decoded = FLOAT32 if dtype == FLOAT64 else dtype
-    values = ctx.compute("quantization/gguf", inputs, decoded, shape, constants=constants)
-    return cast(ctx, values, dtype)
-
-
-@functools.cache
-def _table(book: Codebook) -> Array:
-    """onnx has the tables but does not export them, so it is given a block for each entry."""
-    block = FORMATS[book.format]
-    blocks = np.zeros((book.entries, block.bytes), UINT8)
-    blocks[:, :2] = np.ones(1, "<f2").view(UINT8)
-    blocks[:, book.high_byte], blocks[:, 2] = divmod(np.arange(book.entries), 256)
-    attributes = {"format": f"gguf:{book.format}", "shape": (book.entries, block.values)}
-    node = Node("DequantizePacked", ["blocks"], ["codebook"], attributes, opset=_FIRST_OPSET)
-    values: Array = reference_function(node)(blocks.ravel())[0]
-    return np.ravel((values[:, : book.run] - book.shift) / book.unit)
+    blocks = ctx.reshape(x, (length // block.bytes, block.bytes))
+    weights, dtype = (
+        Weights.packed(ctx, Format(gguf=name), block.values, blocks),
+        as_dtype(output_dtype),
+    )
+    values = expand_rows(ctx, weights, FLOAT32 if dtype == FLOAT64 else dtype, None)
+    return cast(ctx, ctx.reshape(values, shape), dtype)

@@ -1,6 +1,10 @@
 """Conversion to and from quantised types."""
 
+from math import inf
+
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.ir import FUSED_DOMAIN
+from webgl_engine.kernels import rounding
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.reduction import reduce
 from webgl_engine.kernels.terms import Term
@@ -47,6 +51,9 @@ def quantize_linear(
     real = as_dtype(precision) if precision else scale.dtype if narrow else FLOAT32
     blocks, scale, zero_point = _aligned(ctx, x, scale, zero_point, axis, block_size)
     ratio = (Term(blocks).cast(real) / Term(scale).cast(real)).cast(real)
+    if kind_of(dtype) != "float":
+        # As in onnxruntime, NaN becomes the lowest step.
+        ratio = ratio.apply("IsNaN").apply("Where", Term(ctx.constant(-inf, real)), ratio)
     shift = None if zero_point is None else Term(zero_point)
     result = quantized(ratio, dtype, shift, saturate).evaluate(ctx)
     return ctx.reshape(result, x.shape)
@@ -71,14 +78,28 @@ def dequantize_linear(
 
 @operator("DynamicQuantizeLinear", types=frozenset({FLOAT32}))
 def dynamic_quantize_linear(ctx: OpContext, x: View) -> tuple[View, View, View]:
+    scale, zero_point = _dynamic_parameters(ctx, x)
+    y = quantized(Term(x) / Term(scale), UINT8, Term(zero_point)).evaluate(ctx)
+    return y, scale, zero_point
+
+
+@operator("RoundTo8Bits", domain=FUSED_DOMAIN, types=frozenset({FLOAT32}))
+def round_to_8_bits(ctx: OpContext, x: View) -> View:
+    """The floats that DynamicQuantizeLinear's results stand for."""
+    if ctx.uses_work_groups:
+        return rounding.round_to_8_bits(ctx, x)
+    scale, zero_point = map(Term, _dynamic_parameters(ctx, x))
+    steps = quantized(Term(x) / scale, UINT8, zero_point).cast(FLOAT32)
+    return ((steps - zero_point.cast(FLOAT32)) * scale).evaluate(ctx)
+
+
+def _dynamic_parameters(ctx: OpContext, x: View) -> tuple[View, View]:
     zero, one, levels = (Term(ctx.constant(value, FLOAT32)) for value in (0, 1, 255))
     axes = tuple(range(x.rank))
     low = Term(reduce(ctx, x, "min", axes, False)).apply("Min", zero)
     high = Term(reduce(ctx, x, "max", axes, False)).apply("Max", zero)
     scale = high.apply("Equal", low).apply("Where", one, (high - low) / levels).evaluate(ctx)
-    zero_point = quantized((zero - low) / Term(scale), UINT8).evaluate(ctx)
-    y = quantized(Term(x) / Term(scale), UINT8, Term(zero_point)).evaluate(ctx)
-    return y, scale, zero_point
+    return scale, quantized((zero - low) / Term(scale), UINT8).evaluate(ctx)
 
 
 def centred(x: View, zero_point: View | None, dtype: DType) -> Term:

@@ -31,18 +31,9 @@ def matmul_integer(
     *,
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> View:
-    if a_zero_point := _unless_zero(ctx, a_zero_point):
-        a = centred(a, _per_row(a_zero_point), INT16).evaluate(ctx)
-    b_zero_point = _unless_zero(ctx, b_zero_point)
-    if b_zero_point and min(a.rank, b.rank) == 1:
-        b = centred(b, _per_column(b_zero_point), INT16).evaluate(ctx)
-    elif b_zero_point:
-        # a (b - z) = a b - (a 1) z, so the weights need no widened copy.
-        ones = ctx.constant(np.ones((a.shape[-1], 1), b.dtype))
-        row_sums = Term(matmul(ctx, a, ones, dtype=INT32))
-        excess = row_sums * Term(_per_column(b_zero_point)).cast(INT32)
-        epilogue = epilogue.after("Sub", excess.evaluate(ctx))
-    return matmul(ctx, a, b, epilogue, dtype=INT32)
+    a_zero, b_zero = (_unless_zero(ctx, zero) for zero in (a_zero_point, b_zero_point))
+    zero_points = a_zero and _per_row(a_zero), b_zero and _per_column(b_zero)
+    return matmul(ctx, a, b, epilogue, INT32, zero_points)
 
 
 @operator("QLinearMatMul", types=_BYTES | FLOATS)
@@ -115,8 +106,16 @@ def _requantization(
     ctx: OpContext, a_scale: View, b_scale: View, y_scale: View, y_zero_point: View
 ) -> Epilogue:
     """From sums to the output's steps. One float32 multiplier rounds as onnxruntime's does."""
-    a, b, y = (Term(scale).cast(FLOAT32) for scale in (a_scale, b_scale, y_scale))
-    steps = Term.result().cast(FLOAT32) * Term((a * b / y).evaluate(ctx))
+    scales = a_scale, b_scale, y_scale
+    if all(map(ctx.is_known, scales)):
+        # Folded like any constant, since a dispatch would repeat it in every run.
+        first, second, divisor = (ctx.host_value(scale).astype(FLOAT32) for scale in scales)
+        with np.errstate(all="ignore"):
+            multiplier = ctx.constant(first * second / divisor)
+    else:
+        a, b, y = (Term(scale).cast(FLOAT32) for scale in scales)
+        multiplier = (a * b / y).evaluate(ctx)
+    steps = Term.result().cast(FLOAT32) * Term(multiplier)
     return quantized(steps, y_zero_point.dtype, Term(y_zero_point)).epilogue()
 
 

@@ -13,10 +13,8 @@ REFUSED = {
     ),
     "It tokenizes or hashes, which is no work for shaders. Do that before the model, and feed "
     "the ids.": ("MurmurHash3", "NGramHashMapping", "Tokenizer", "VarlenNGramHashMapping"),
-    "The engine does not read weights that are packed in blocks. Use the model's float file, or "
-    "one from `quantize_dynamic`.": (
-        "GatherPacked", "MatMulBnb4", "MatMulFpQ4", "QMoE",
-    ),
+    "The engine does not read weights that are packed this way. Use the model's float file, or "
+    "one with MatMulNBits.": ("GatherPacked", "MatMulFpQ4", "QMoE"),
     "It needs a kernel of its own, which the engine lacks. Export the model with standard "
     "operators.": (
         "AttnLSTM", "GatedDeltaNet", "GroupQueryAttention", "MaxpoolWithMask", "MoE",

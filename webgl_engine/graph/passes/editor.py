@@ -40,6 +40,7 @@ class Editor:
         self.constants: ChainMap[str, Constant] = (
             parent.constants.new_child(graph.constants) if parent else ChainMap(graph.constants)
         )
+        self._main: Editor = parent._main if parent else self
         self._producers: dict[str, Node] = {}
         self._uses: Counter[str] = Counter()
 
@@ -123,6 +124,12 @@ class Editor:
         name = self.names.fresh(hint)
         self.define(name, constant)
         return name
+
+    def name_of(self, constant: Constant) -> str:
+        """One name in the main graph, however many subgraphs ask, so that it is uploaded once."""
+        main = self._main
+        known = (name for name, other in main.graph.constants.items() if other is constant)
+        return next(known, "") or main.new_constant("weights", constant)
 
     def new_value(self, hint: str, dtype: DType, shape: tuple[int | None, ...] | None) -> str:
         name = self.names.fresh(hint)

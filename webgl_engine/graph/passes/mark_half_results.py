@@ -8,7 +8,7 @@ only if all that becomes of it is the operand of another product.
 from webgl_engine.graph.ir import FUSED_DOMAIN, MOVING_OPERATORS, Graph, Node
 from webgl_engine.graph.passes.editor import Support
 
-_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "Linear", "MatMul"}
 # Their results are about as large as their operands.
 _KEEPING_SIZE = MOVING_OPERATORS | {"MaxPool", "ReadAs", "Resize", "Upsample"}
 
@@ -23,6 +23,9 @@ def mark_half_results(graph: Graph, support: Support) -> None:
             operands = node.inputs[: 3 if node.op_type == "Attention" else 2]
             added = [*node.inputs[len(operands) :], *node.epilogue_inputs]
             needs_range.update(() if node.half_results else added)
+            if node.op_type == "Linear" and node.inputs[1]:
+                # It starts with a norm.
+                needs_range.add(node.inputs[0])
         elif node.op_type in ("Shape", "Size"):
             continue
         elif not (bears_halves and _passes_on(node, graph, support)):

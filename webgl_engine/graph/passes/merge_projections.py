@@ -1,15 +1,16 @@
 """Merging the MatMuls that project one input, such as attention's Q, K and V, into a wider one."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from webgl_engine.graph.constants import derived, held
+from webgl_engine.graph.constants import held
 from webgl_engine.graph.ir import Node
+from webgl_engine.graph.packed import joined, joining_key
 from webgl_engine.graph.passes.editor import Editor, either_order
 from webgl_engine.tensors.dtypes import INT64
 
@@ -33,22 +34,21 @@ def merge_projections(editor: Editor) -> None:
         for name in node.reads():
             readers[name].append(node)
 
-    siblings: defaultdict[tuple[str, int, bool], list[_Projection]] = defaultdict(list)
+    siblings: defaultdict[tuple[str, Hashable, bool], list[_Projection]] = defaultdict(list)
     for node in graph.nodes:
         weights = editor.matches(node, "MatMul") and editor.constants.get(node.inputs[1])
         if weights and len(weights.shape) == 2 and all(weights.shape):
-            depth, width = weights.shape
-            found = _projection(editor, node, width, readers[node.outputs[0]])
+            found = _projection(editor, node, weights.shape[1], readers[node.outputs[0]])
             followers = readers[found.last.outputs[0]]
             # An activation is better off as the MatMul's epilogue than behind a Split.
             if not any(n and editor.support.is_elementwise(n, graph) for n in followers):
-                siblings[node.inputs[0], depth, bool(found.bias)].append(found)
+                siblings[node.inputs[0], joining_key(weights), bool(found.bias)].append(found)
 
     # Layers that share their weights share the joined ones too.
-    joined = cache(partial(_join, editor))
+    join = cache(partial(_join, editor))
     replacements: dict[Node, list[Node]] = {}
     for group in siblings.values():
-        if len(group) > 1 and (merged := _merge(editor, group, joined)):
+        if len(group) > 1 and (merged := _merge(editor, group, join)):
             replacements |= {node: [] for item in group for node in (item.product, item.last)}
             replacements[group[0].product] = merged
     graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
@@ -63,7 +63,7 @@ def _projection(editor: Editor, node: Node, width: int, readers: list[Node | Non
 
 
 def _merge(
-    editor: Editor, group: list[_Projection], joined: Callable[[tuple[str, ...]], str]
+    editor: Editor, group: list[_Projection], join: Callable[[tuple[str, ...]], str]
 ) -> list[Node] | None:
     first = group[0]
     hint = f"{first.product.outputs[0]}/merged"
@@ -73,10 +73,10 @@ def _merge(
     shape = (*narrow[:-1], sum(widths)) if narrow else None
 
     wide = editor.new_value(hint, dtype, shape)
-    weights = joined(tuple(item.product.inputs[1] for item in group))
+    weights = join(tuple(item.product.inputs[1] for item in group))
     nodes = [replace(first.product, inputs=[first.product.inputs[0], weights], outputs=[wide])]
     if first.bias:
-        inputs = [wide, joined(tuple(item.bias for item in group))]
+        inputs = [wide, join(tuple(item.bias for item in group))]
         wide = editor.new_value(hint, dtype, shape)
         nodes.append(replace(first.last, inputs=inputs, outputs=[wide]))
     sizes = editor.new_constant(f"{hint}/sizes", held(np.array(widths, INT64)))
@@ -86,7 +86,5 @@ def _merge(
 
 
 def _join(editor: Editor, names: tuple[str, ...]) -> str:
-    parts = [editor.constants[name] for name in names]
-    shape = (*parts[0].shape[:-1], sum(part.shape[-1] for part in parts))
-    constant = derived(lambda *arrays: np.concatenate(arrays, -1), parts, parts[0].dtype, shape)
+    constant = joined([editor.constants[name] for name in names])
     return editor.new_constant(f"{names[0]}/merged", constant)

@@ -15,8 +15,11 @@ from webgl_engine.graph.passes.fold_into_conv import (
 )
 from webgl_engine.graph.passes.fuse_attention import fuse_attention
 from webgl_engine.graph.passes.fuse_count import fuse_count
+from webgl_engine.graph.passes.fuse_dynamic_products import FuseDynamicProducts
 from webgl_engine.graph.passes.fuse_elementwise import fuse_elementwise
+from webgl_engine.graph.passes.fuse_linear import fuse_linear, split_gemm
 from webgl_engine.graph.passes.fuse_normalization import FuseNormalization
+from webgl_engine.graph.passes.keep_packed import KeepPacked
 from webgl_engine.graph.passes.mark_half_results import mark_half_results
 from webgl_engine.graph.passes.merge_duplicates import MergeDuplicates
 from webgl_engine.graph.passes.merge_projections import merge_projections
@@ -55,6 +58,7 @@ def _optimize(editor: Editor, fuse: bool) -> None:
         editor.sweep(fold_constants)
     if fuse:
         fuse_elementwise(editor)
+    fuse_linear(editor, neighbours=fuse)
     remove_unused(editor.graph)
 
 
@@ -65,8 +69,10 @@ def _simplify(editor: Editor, fuse: bool) -> None:
     rules: list[Rule] = [shapes.observe, sizes.fold_known_sizes]
     if fuse:
         # Before folding, or each layer that shares a weight would get a transposed copy of its own.
-        rules.append(MergeDuplicates())
+        rules += [MergeDuplicates(), FuseDynamicProducts()]
     rules += [
+        KeepPacked(),
+        split_gemm,
         _fold_unless_widened,
         complete_phase,
         partial(expand_function, shapes=shapes, simplify=partial(_simplify_nested, fuse=fuse)),

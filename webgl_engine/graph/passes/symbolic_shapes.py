@@ -63,7 +63,8 @@ class SymbolicShapes:
         return name in self._contents
 
     def observe(self, editor: Editor, node: Node) -> None:
-        if node.op_type == "CheckOperands" and (dims := self.dims(node.inputs[0])) is not None:
+        keeps_shape = node.op_type in ("CheckOperands", "RoundTo8Bits")
+        if keeps_shape and (dims := self.dims(node.inputs[0])) is not None:
             self._dims[node.outputs[0]] = dims
         if node.subgraphs() or node.domain or node.epilogue is not None:
             return

@@ -1,7 +1,8 @@
 {# Decodes GGUF's block formats. Offsets count bytes from the start of the block. #}
+{% set format = format.gguf %}
 int block_start;
 
-int byte_at(int offset) { return int(get_x(block_start + offset)); }
+int byte_at(int offset) { return int(get_codes(block_start + offset)); }
 int signed_byte_at(int offset) { return (byte_at(offset) ^ 128) - 128; }
 int word_at(int offset) { return byte_at(offset) | byte_at(offset + 1) << 8; }
 uint long_at(int offset) { return uint(word_at(offset)) | uint(word_at(offset + 2)) << 16; }
@@ -114,13 +115,23 @@ float decoded(int i) {
     int entry = byte_at(2 + i / 4) | field(66, 1, 1, i / 4) << 8;
     int scale = field(106, 4, 1, group), signs = byte_at(74 + eighth);
   {% endif %}
-  {% set run, unit = (4, 1.0) if format == "iq3_s" else (4, 0.25) if format == "iq3_xxs" else (8, 0.125) %}
-    float magnitude = get_codebook({{ run }} * entry + i % {{ run }});
+  {% set length, unit = (4, 1.0) if format == "iq3_s" else (4, 0.25) if format == "iq3_xxs" else (8, 0.125) %}
+    float magnitude = get_codebook({{ length }} * entry + i % {{ length }});
     return half_at(0) * float(2 * scale + 1) * {{ unit }} * magnitude * sign_from(signs, i);
 {% endif %}
 }
 
-float compute(int index) {
-    block_start = index / {{ block.values }} * {{ block.bytes }};
-    return decoded(index % {{ block.values }});
+float weight(int k, int column) {
+    const int VALUES = {{ block.values }};
+    block_start = (min(column, matrix_width - 1) * (matrix_depth / VALUES) + k / VALUES) * {{ block.bytes }};
+    return decoded(k % VALUES);
+}
+
+struct Run { int first, column; };
+Run fetch_run(int run, int quad) { return Run({{ run }} * run, 4 * quad); }
+vec4 scale_of(Run run) { return vec4(1.0); }
+
+float unscaled(Run run, int i, int lane) { return weight(run.first + i, run.column + lane); }
+vec4 unscaled(Run run, int i) {
+    return vec4(unscaled(run, i, 0), unscaled(run, i, 1), unscaled(run, i, 2), unscaled(run, i, 3));
 }
