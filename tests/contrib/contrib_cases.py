@@ -330,6 +330,12 @@ def quantized_products():
     )
     add("DynamicQuantizeMatMul", real(2, 3, 8), signed, fixed(0.01))
     add("DynamicQuantizeMatMul by column", real(2, 3, 8), unsigned, columns, zero_points, bias)
+    blocks, scales = Weight(steps(np.uint8, 5, 2, 8)), stored(5, 2, gain=0.1)
+    sizes = {"K": 32, "N": 5, "block_size": 16}
+    add("MatMulNBits", real(2, 3, 32), blocks, scales, **sizes)
+    add("MatMulBnb4", real(3, 32), Weight(blocks.array.ravel()), stored(10), quant_type=1, **sizes)
+    table = Weight(blocks.array.reshape(5, 16))
+    add("GatherBlockQuantized", table, i32([[4, 0]]), scales, block_size=16)
     add("MatMulInteger16", steps(np.int16, 3, 2) // 2, steps(np.int16, 2, 5))
     sums = Weight(whole(np.int32, -999, 999, 5))
     inputs = steps(np.uint8, 8, 30), fixed(0.02), zero, small_weights(np.uint8, 5, 8), columns

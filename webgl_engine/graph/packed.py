@@ -108,12 +108,13 @@ def expand(
     format: Format, depth: int, words: Array, scales: Array, zeros: Array, groups: Array
 ) -> Array:
     """The weights, for the folding of a node that reads them all."""
-    shifts = np.arange(0, 32, format.bits, UINT32)
+    shifts = np.arange(0, 32, format.bits, dtype=UINT32)
     codes = (words[..., None] >> shifts & 2**format.bits - 1).reshape(len(words), -1)[:, :depth]
-    steps = levels_of(format.levels)[codes] if format.levels else codes.astype(FLOAT32)
+    steps: Array = levels_of(format.levels)[codes] if format.levels else codes.astype(FLOAT32)
     blocks = np.arange(depth) // format.block if groups is None else groups[:depth]
     steps -= format.zero if zeros is None else zeros[:, blocks].astype(FLOAT32)
-    return np.multiply(steps, scales[:, blocks].astype(FLOAT32))
+    steps *= scales[:, blocks].astype(FLOAT32)
+    return steps
 
 
 def joining_key(constant: Constant) -> Hashable:

@@ -41,7 +41,7 @@ def linear(
         return epilogue._replace(operands=tuple(x or value for x in epilogue.operands))
 
     if has_few_rows(ctx, a):
-        norm, stand_in = gain and Norm(gain, epsilon), ctx.constant(0, a.dtype)
+        norm, stand_in = Norm(gain, epsilon) if gain else None, ctx.constant(0, a.dtype)
         if result := matvec(ctx, a, weights, a.dtype, gated_by(stand_in), norm, gate):
             return result
     if gain:
@@ -82,13 +82,16 @@ def dequantize(
     shape: Shape,
 ) -> View:
     """Rows of bytes, quantised in blocks. It runs only if they are fed or computed."""
-    check_sizes(format, shape, [x and x.shape for x in (codes, scales, zeros, groups)])
+    check_sizes(format, shape, [x.shape if x else None for x in (codes, scales, zeros, groups)])
     (rows, depth), blocks = shape, ceil_div(shape[1], format.block)
     if groups:
         check_range(ctx, groups, 0, blocks - 1)
     row_bytes = ctx.reshape(codes, (rows, codes.size // rows)), Access(None, (1, 1), quads=True)
     size = rows, ceil_div(depth * format.bits, 32)
     words = ctx.compute("weights/words", {"bytes": row_bytes}, UINT32, size, entry="coordinates")
-    parameters = [x and ctx.reshape(x, (rows, blocks)) for x in (scales, zeros)]
-    weights = Weights.packed(ctx, format, depth, words, *parameters, groups)
+    scales, zeros = (
+        ctx.reshape(scales, (rows, blocks)),
+        zeros and ctx.reshape(zeros, (rows, blocks)),
+    )
+    weights = Weights.packed(ctx, format, depth, words, scales, zeros, groups)
     return expand_rows(ctx, weights, scales.dtype, None)

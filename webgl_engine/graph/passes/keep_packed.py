@@ -58,13 +58,13 @@ class KeepPacked:
         format, (rows, depth) = node.attributes["format"], node.attributes["shape"]
         scales, zeros, groups = (*others, None, None)[:3]
         try:
-            check_sizes(format, (rows, depth), [x and x.shape for x in (codes, *others)])
+            check_sizes(format, (rows, depth), [x.shape if x else None for x in (codes, *others)])
             if groups and not np.isin(groups.load(), range(ceil_div(depth, format.block))).all():
                 raise ModelError("a group index names no block")
         except ModelError as error:
             raise ModelError(f"{node.label} is invalid: {error}") from None
-        parameters = [x and self._rows(x, rows) for x in (scales, zeros)]
-        return Matrix(format, depth, self._words(codes, rows), *parameters, groups)
+        scales, zeros = (x and self._rows(x, rows) for x in (scales, zeros))
+        return Matrix(format, depth, self._words(codes, rows), scales, zeros, groups)
 
 
 def _by_axis(
