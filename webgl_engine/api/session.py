@@ -37,8 +37,9 @@ from webgl_engine.runtime.profile import Profile
 from webgl_engine.runtime.spec import Precision, SessionSpec
 from webgl_engine.runtime.values import map_tensors
 from webgl_engine.tensors.dtypes import TEXTURE_TYPES
-from webgl_engine.textures.handler import InferenceHandler, Timing
+from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.tensor import View
+from webgl_engine.textures.timing import Timing
 from webgl_engine.textures.verdicts import Verdict
 
 logger = logging.getLogger(__name__)

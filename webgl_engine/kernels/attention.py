@@ -8,8 +8,8 @@ from webgl_engine.kernels import attention_tilings, one_query
 from webgl_engine.kernels.attention_tilings import AttentionTiling
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, apply
 from webgl_engine.kernels.matmul import matmul
-from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.kernels.op_context import Input, OpContext
+from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.kernels.softmax import softmax
 from webgl_engine.kernels.tuning import stay_near
 from webgl_engine.tensors.desc import broadcast_shapes

@@ -12,10 +12,10 @@ from webgl_engine.kernels.attention import attention, in_groups
 from webgl_engine.kernels.caches import Place, append, grows_in_place, reserve
 from webgl_engine.kernels.elementwise import evaluate
 from webgl_engine.kernels.one_query import NewToken
-from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.kernels.reduction import reduce
 from webgl_engine.kernels.rotary import Rotary
+from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.limits import MAX_ELEMENTS
 from webgl_engine.tensors.dtypes import FLOAT32
 from webgl_engine.tensors.sizes import maximum, size_key

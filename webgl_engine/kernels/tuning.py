@@ -17,8 +17,9 @@ from webgl_engine.kernels.tilings import Problem, Tiling
 from webgl_engine.plans.plan import make_plan
 from webgl_engine.plans.steps import Step
 from webgl_engine.tensors.sizes import ceil_div, estimate, is_symbolic, require_at_most
-from webgl_engine.textures.handler import InferenceHandler, Timing
+from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.tensor import TextureData
+from webgl_engine.textures.timing import Timing
 
 logger = logging.getLogger(__name__)
 

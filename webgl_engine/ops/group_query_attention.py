@@ -7,9 +7,9 @@ from webgl_engine.graph.ir import FUSED_DOMAIN
 from webgl_engine.kernels.cached_attention import Sight, append_and_attend, attend, rotate
 from webgl_engine.kernels.caches import Place
 from webgl_engine.kernels.checks import check_range
-from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.rotary import Rotary, Turn
+from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.ops.registry import operator
 from webgl_engine.ops.transformer import by_head, join_heads
 from webgl_engine.tensors.desc import ints

@@ -55,7 +55,9 @@ class Prologue:
         for node in self._nodes:
             lasts, total = (self._array(values[name]) for name in node.inputs)
             summary = self._ctx.constant(summarize_lengths(lasts, total))
-            given.update(zip(node.outputs, (self._ctx.upload(lasts.reshape(-1)), summary), strict=True))
+            given.update(
+                zip(node.outputs, (self._ctx.upload(lasts.reshape(-1)), summary), strict=True)
+            )
         return given
 
     def _array(self, value: Any) -> Any:

@@ -3,11 +3,10 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 from math import prod
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from cachetools import LRUCache
@@ -23,12 +22,11 @@ from webgl_engine.plans.plan import Filling, Plan, make_plan
 from webgl_engine.plans.steps import Operand, build_step
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import INT32, INT64, Array, DType, Shape, as_dtype
-from webgl_engine.tensors.resizing import filled
-from webgl_engine.tensors.sizes import derive, same
-from webgl_engine.textures.host_arrays import HostArrays
+from webgl_engine.tensors.sizes import same
 from webgl_engine.textures.manager import DeviceLike, Lease, TensorManager
 from webgl_engine.textures.tape import Tape
 from webgl_engine.textures.tensor import Origin, Storage, Table, TextureData, View, converted
+from webgl_engine.textures.timing import Timing, timings_of
 from webgl_engine.textures.verdicts import Verdict
 
 # Each input size may cut another slice from a weight, so the copies of one tensor need a bound.
@@ -36,16 +34,6 @@ from webgl_engine.textures.verdicts import Verdict
 _MAX_COPIES = 32
 # The key of the first copy that holds all of a tensor's values.
 _WHOLE = "whole"
-
-
-class Timing(NamedTuple):
-    """What one step cost. `byte_count` counts each of its textures once."""
-
-    label: str
-    shader: str
-    seconds: float
-    flops: int
-    byte_count: int
 
 
 class InferenceHandler:
@@ -66,7 +54,6 @@ class InferenceHandler:
         # By tensor, then by view and layout. It ends with the last view of the tensor.
         self._cache = weakref.WeakKeyDictionary[Storage, LRUCache[Hashable, Any]]()
         self._handed_out = weakref.WeakValueDictionary[Hashable, TextureData]()
-        self._host_arrays = HostArrays()
         self.tape: Tape | None = None
         self.timings: list[Timing] | None = None
         # Whether the caller is to keep the results of the run under way on the GPU.
@@ -227,11 +214,8 @@ class InferenceHandler:
         def run(scratch: list[int]) -> None:
             if self.timings is None:
                 return commands.run([*textures, *scratch], words)
-            seconds = iter(commands.run_timed([*textures, *scratch], words))
-            for label, shader, count, flops, used in filled(plan.costs, values):
-                total = sum(itertools.islice(seconds, count))
-                byte_count = sum(spec.texels * spec.format.texel_bytes for spec in used)
-                self.timings.append(Timing(label, shader, total, flops, byte_count))
+            seconds = commands.run_timed([*textures, *scratch], words)
+            self.timings += timings_of(plan, values, seconds)
 
         if plan.commands:
             self.manager.lend(self._owner, specs, run)
@@ -268,13 +252,12 @@ class InferenceHandler:
                 stored = self.start_read(storage.view())
                 return lambda: tensor.desc.view_of(stored()).copy()
             data = self._find(tensor, UNPACKED)
-        out = self._host_arrays.empty(tensor.shape, tensor.dtype)
+        out = self.manager.host_array(data.live_id, tensor.shape, tensor.dtype)
         return self.manager.start_download(data.live_id, out).result
 
     def dispose(self) -> None:
         """Free every texture that the handler holds."""
         self._cache.clear()
-        self._host_arrays = HostArrays()
         if self._finalizer.detach() and not self.device.context.closed:
             self.manager.release_all(self._owner)
 
@@ -346,10 +329,7 @@ class InferenceHandler:
             view = TensorDesc(view.dtype, view.shape)
         elif storage.origin is not Origin.RUN and same(prod(storage.shape), 1):
             # A fixed scalar travels as a uniform.
-            if storage.words is not None:
-                return Operand(view, None, tuple(derive(_halves, storage.words.flat[0])))
-            words = np.frombuffer(storage.array().tobytes().ljust(8, b"\0"), np.int32)
-            return Operand(view, None, tuple(words.tolist()))
+            return Operand(view, None, storage.bits())
         elif whole := self._whole(storage):
             data = whole
         elif storage.load is None:
@@ -417,8 +397,3 @@ class InferenceHandler:
             storage.extremes = None
             self._cache.pop(storage, None)
         return output
-
-
-def _halves(word: int) -> tuple[int, int]:
-    """The low and the high 32 bits, as uniforms hold them."""
-    return (word + 2**31) % 2**32 - 2**31, ((word >> 32) + 2**31) % 2**32 - 2**31

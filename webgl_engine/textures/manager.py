@@ -23,6 +23,7 @@ from webgl_engine.gl.objects.transfers import Download, EncodedDownload
 from webgl_engine.plans.slots import Slot
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import FLOAT16, Array, DType, Shape, as_dtype
+from webgl_engine.textures.host_arrays import HostArrays
 
 if TYPE_CHECKING:
     import moderngl
@@ -71,6 +72,7 @@ class TensorManager:
         self.device, self._context = device, device.context
         self._entries: dict[int, _Entry] = {}
         self._pools: dict[Hashable, Pool] = {}
+        self._host_arrays: dict[Pool, HostArrays] = {}
 
     def reserve(self, owner: Hashable = None, *, pooled: bool = True) -> int:
         """A new id. Without `pooled` its texture is made to measure, as suits a weight."""
@@ -198,6 +200,11 @@ class TensorManager:
             transfers.as_bytes(array)[:] = entry.pending
             return array
 
+    def host_array(self, tensor_id: int, shape: Shape, dtype: DType) -> Array:
+        """An array to download into, in memory that the texture's first owner recycles."""
+        arrays = self._host_arrays.get(self._entry(tensor_id).pool)
+        return arrays.empty(shape, dtype) if arrays else np.empty(shape, dtype)
+
     def start_download(self, tensor_id: int, out: Array) -> Download:
         """Start to fill `out` with the texture's first bytes."""
         with self._context:
@@ -244,6 +251,7 @@ class TensorManager:
             for tensor_id in [i for i, entry in self._entries.items() if entry.owner == owner]:
                 self.release(tensor_id)
             if pool := self._pools.pop(owner, None):
+                del self._host_arrays[pool]
                 pool.close()
 
     def __contains__(self, tensor_id: int) -> bool:
@@ -252,6 +260,7 @@ class TensorManager:
     def _pool(self, owner: Hashable) -> Pool:
         if owner not in self._pools:
             self._pools[owner] = Pool(self._context, self._context.capabilities.max_texture_size)
+            self._host_arrays[self._pools[owner]] = HostArrays()
         return self._pools[owner]
 
     def _entry(self, tensor_id: int) -> _Entry:

@@ -16,7 +16,7 @@ from webgl_engine.gl.objects.texture import Texture
 from webgl_engine.plans.slots import Slot
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape
-from webgl_engine.tensors.sizes import is_symbolic, same
+from webgl_engine.tensors.sizes import derive, is_symbolic, same
 from webgl_engine.tensors.words import from_words, objects, to_words
 from webgl_engine.textures.manager import Lease, new_tensor_id
 from webgl_engine.textures.room import Room, copy_start
@@ -168,6 +168,12 @@ class Storage:
         assert self.load is not None
         return np.asarray(self.load(), order="C")
 
+    def bits(self) -> tuple[int, ...]:
+        """A single value on the host, as two uniform words."""
+        if self.words is not None:
+            return tuple(derive(_halves, self.words.flat[0]))
+        return tuple(np.frombuffer(self.array().tobytes().ljust(8, b"\0"), np.int32).tolist())
+
     def view(self, desc: TensorDesc | None = None) -> "View":
         """The whole storage, or what `desc` picks from it."""
         view = object.__new__(View.public_type)
@@ -256,3 +262,8 @@ def converted(stored: Array, dtype: DType) -> Array:
         return stored
     with np.errstate(over="ignore"):
         return stored.astype(dtype)
+
+
+def _halves(word: int) -> tuple[int, int]:
+    """The low and the high 32 bits, as uniforms hold them."""
+    return (word + 2**31) % 2**32 - 2**31, ((word >> 32) + 2**31) % 2**32 - 2**31
