@@ -72,7 +72,12 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=256, help="the longest answer")
     arguments = parser.parse_args()
     folder = arguments.folder
-    for name in ("genai_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+    for name in (
+        "genai_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "chat_template.jinja",
+    ):
         if not (folder / name).is_file():
             parser.error(f"{folder} has no {name}: see docs/language-models.md")
 

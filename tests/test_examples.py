@@ -93,3 +93,15 @@ def test_handler_tour_shows_the_cache_at_work(tmp_path):
     assert re.findall(r"(\d+) dispatches", output) == ["0", "0", "1", "1", "2", "3", "4"]
     assert "[[10. 20. 30.]\n [44. 55. 66.]\n [inf nan -0.]]" in output
     assert "leaves 0 bytes" in output
+
+
+def test_chat_names_what_a_folder_lacks(tmp_path):
+    assert "genai_config.json" in python(EXAMPLES / "chat.py", ".", cwd=tmp_path, status=2).stderr
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_decoding_checks_its_results():
+    arguments = "-m", "benchmarks.decode", "tiny", "--peers", "cpu", "--profile"
+    output = python(*arguments, cwd=ROOT).stdout
+    errors = re.findall(r"(?m)^tiny (?:engine|cpu) .* (\S+)$", output)
+    assert [float(error) < 1e-4 for error in errors] == [True, True]

@@ -36,3 +36,17 @@ def interpreters():
                     (bare / package.relative_to(whole)).symlink_to(package)
             stamp.write_text(wanted)
     return whole / "bin/python", bare / "bin/python"
+
+
+def builder_interpreter():
+    """A Python with the `builder` extra, which borrows torch from the libraries."""
+    (libraries,) = interpreters()[0].parents[1].glob("lib/*/site-packages")
+    folder = FOLDER / "with-builder"
+    with FileLock(FOLDER.with_suffix(".lock")):
+        if not (folder / "installed").exists():
+            venv.create(folder, clear=True, symlinks=True, with_pip=True)
+            (packages,) = folder.glob("lib/*/site-packages")
+            (packages / "libraries.pth").write_text(str(libraries))
+            run(folder / "bin/pip", "install", "--no-compile", "--editable", f"{ROOT}[builder]")
+            (folder / "installed").touch()
+    return folder / "bin/python"

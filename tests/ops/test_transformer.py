@@ -55,3 +55,15 @@ def test_flex_attention_with_a_captured_bias(device):
     expected = run_reference(make_model(node("Attention", "q k v bias"), feed, opset=25), feed)
     with we.InferenceSession(model, device=device, fallback="error") as session:
         assert_same(session.run(None, feed), expected)
+
+
+@pytest.mark.parametrize(("shape", "interleaved"), [((2, 3, 40), 0), ((2, 2, 3, 20), 1)])
+def test_rotary_embedding_is_one_kernel(device, shape, interleaved):
+    feed = {"x": normal(*shape), "positions": np.int64([[0, 5, 2], [7, 8, 9]])}
+    options = {"num_heads": 2, "rotary_embedding_dim": 16, "interleaved": interleaved}
+    rotate = node("RotaryEmbedding", "x cos sin positions", **options)
+    model = make_model(rotate, feed, {"cos": normal(10, 8), "sin": normal(10, 8, seed=1)}, opset=23)
+    model.graph.input[0].type.tensor_type.shape.dim[-1].dim_value = shape[-1]
+    with we.InferenceSession(model, device=device, fallback="error") as session:
+        assert_same(session.run(None, feed), run_reference(model, feed))
+        assert len(session.profile(feed).kernels) == 1

@@ -34,13 +34,18 @@ def attention(
             return one_query.attend(ctx, q, k, v, mask, scoring)
         if tiling := _fused_tiling(ctx, q, v):
             return _fused(ctx, q, k, v, mask, scoring, tiling)
-        # A product would first copy all of a cache, to have its keys side by side.
-        reads_cache = k.storage.home and k.storage.home.room and q.shape[-2] == 1
-        if reads_cache or scoring.softcap or scoring.sinks:
+        if _reads_keys_once(ctx, q, k) or scoring.softcap or scoring.sinks:
             return _weigh(ctx, _scores(ctx, q, k, mask, scoring), v, scoring)
     epilogue = NO_EPILOGUE if mask is None else NO_EPILOGUE.after("Add", mask)
     epilogue = epilogue.after("Mul", ctx.constant(scoring.scale, q.dtype))
     return _weigh(ctx, matmul(ctx, q, k_transposed, epilogue), v, scoring)
+
+
+def _reads_keys_once(ctx: OpContext, q: View, k: View) -> bool:
+    """Then a product, which first copies the keys to have them side by side, does not pay."""
+    home, queries = k.storage.home, q.shape[-2]
+    # Only a cache is worth a guard.
+    return queries == 1 if home and home.room else same(queries, 1) and ctx.fetches_quads(k)
 
 
 def _scores(ctx: OpContext, q: View, k: View, mask: View | None, scoring: Scoring) -> View:

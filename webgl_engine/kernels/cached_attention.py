@@ -63,7 +63,7 @@ def append_and_attend(
 
 
 def rotate(ctx: OpContext, x: View, rotary: Rotary | None) -> View:
-    return append(ctx, None, x, Place(2, 0, x.shape[2]), rotary) if rotary else x
+    return append(ctx, None, x, Place(2, 0, x.shape[2]), rotary) if rotary and x.size else x
 
 
 def attend(

@@ -1,12 +1,13 @@
-"""ONNX's Attention operator, on the attention kernels.
+"""ONNX's Attention and RotaryEmbedding operators.
 
-A node that asks for its scores runs through ONNX's function body instead.
+What their kernels lack, such as giving out the scores, runs through ONNX's function bodies.
 """
 
 from webgl_engine.graph.ir import Graph, Node
-from webgl_engine.kernels.cached_attention import Sight, append_and_attend, attend
+from webgl_engine.kernels.cached_attention import Sight, append_and_attend, attend, rotate
 from webgl_engine.kernels.caches import Place
 from webgl_engine.kernels.op_context import OpContext
+from webgl_engine.kernels.rotary import Rotary, Turn
 from webgl_engine.kernels.scoring import Scoring
 from webgl_engine.ops.movement import concat
 from webgl_engine.ops.registry import operator
@@ -68,6 +69,39 @@ def onnx_attention(
             k, v = concat(ctx, past_key, k, axis=2), concat(ctx, past_value, v, axis=2)
         y = attend(ctx, q, k, v, sight, scoring)
     return join_heads(ctx, y) if flat else y, k, v
+
+
+def _turns_whole_texels(node: Node, graph: Graph) -> bool:
+    x, table = (graph.shapes.get(name) or (None,) for name in node.inputs[:2])
+    heads = node.attributes.get("num_heads", 0) if len(x) == 3 else 1
+    if not (x[-1] and table[-1] and heads > 0 and any(node.inputs[3:])):
+        return False
+    return x[-1] % (4 * heads) == 0 and table[-1] % 4 == 0
+
+
+@operator(
+    "RotaryEmbedding",
+    since=23,
+    types=frozenset({FLOAT16, FLOAT32}),
+    attributes=["rotary_embedding_dim"],
+    supports=_turns_whole_texels,
+)
+def rotary_embedding(
+    ctx: OpContext,
+    x: View,
+    cos_cache: View,
+    sin_cache: View,
+    position_ids: View,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    **_: int,
+) -> View:
+    turn = Turn(int(cos_cache.shape[1]), bool(interleaved), counts=False)
+    rotary = Rotary(turn, cos_cache, sin_cache, 0, position_ids)
+    if x.rank == 4:
+        return rotate(ctx, x, rotary)
+    return join_heads(ctx, rotate(ctx, by_head(ctx, x, num_heads), rotary))
 
 
 def by_head(ctx: OpContext, x: View, heads: int) -> View:

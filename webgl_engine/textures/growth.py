@@ -8,8 +8,8 @@ from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.room import Growth, Room, copy_start
 from webgl_engine.textures.tensor import TextureData
 
-# A few hundred tokens of a small model.
-_LEAST_SPARE_TEXELS = 1 << 14
+# About 170 tokens of a small model.
+_LEAST_SPARE_TEXELS = 1 << 13
 
 
 def grow(
