@@ -21,6 +21,8 @@ from tokenizers.decoders import DecodeStream
 
 import webgl_engine as we
 
+FILES = ("genai_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+
 
 class Model:
     """A decoder, and its cache of the tokens that it has seen, which stays on the GPU."""
@@ -72,12 +74,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=256, help="the longest answer")
     arguments = parser.parse_args()
     folder = arguments.folder
-    for name in (
-        "genai_config.json",
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "chat_template.jinja",
-    ):
+    for name in FILES:
         if not (folder / name).is_file():
             parser.error(f"{folder} has no {name}: see docs/language-models.md")
 

@@ -16,11 +16,7 @@ shared vec2 peaks_and_totals[TEAMS];
 
 {% if turn %}{{ rotation(turn, inputs, ["q", "new_k"]) }}{% endif %}
 
-// While every key so far is masked, -inf - -inf would be NaN.
-float weight_of(float score, float peak) {
-    precise float drop = score - max(peak, -3.4028235e38);
-    return exp(drop);
-}
+{% include "attention/weight" %}
 
 void compute(int group) {
     int rows = q_shape[0], part = group / rows, row = group - part * rows;

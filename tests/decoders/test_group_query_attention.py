@@ -37,7 +37,7 @@ def model_for(feeds, **attributes):
 def decode(device, steps, room=0, limits=None, **attributes):
     """Feed each run's cache to the next. Returns the last run's dispatches."""
     batch, dtype = steps[0]["q"].shape[0], steps[0]["q"].dtype
-    ours = theirs = {x: normal(batch, SHARED, room, WIDTH, dtype=dtype) for x in ("pk", "pv")}
+    ours = theirs = {name: x.astype(dtype) for name, x in past(room, batch).items()}
     model = model_for(steps[0] | ours, **attributes)
     with we.InferenceSession(model, device=device, fallback="error") as session:
         for feeds in steps:
@@ -108,9 +108,7 @@ def run_once(device, feeds, **attributes):
 
 
 def past(length, batch=1):
-    return {
-        x: normal(batch, SHARED, length, WIDTH, seed=len(x + x * (x == "pv"))) for x in ("pk", "pv")
-    }
+    return {x: normal(batch, SHARED, length, WIDTH, seed=n) for n, x in enumerate(("pk", "pv"))}
 
 
 @pytest.mark.slow

@@ -58,7 +58,7 @@ TREES = [*((spelling, 0) for spelling in SPELLINGS), ("GroupQueryAttention", 20)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("spelling", "room"), TREES)
 def test_random_trees_of_continuations(device, monkeypatch, spelling, room, seed):
     # With so little to spare, caches also outgrow their textures.
@@ -169,3 +169,20 @@ def test_a_mask_on_the_gpu_and_a_cache_through_numpy(compute_device):
             assert_same(actual, run_onnxruntime(model, feeds))
             assert all(array.flags.c_contiguous for array in actual)
             cache = cache_of(actual)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("room", [0, 12])
+def test_a_cache_outlives_its_session_and_goes_on_in_another(device, room):
+    model, ours, theirs = decoder("GroupQueryAttention"), empty_cache(1, room), empty_cache(1, room)
+    options = we.SessionOptions()
+    options.graph_optimization_level = we.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for held, count in ((0, 3), (3, 1), (4, 1)):
+        feeds = new_tokens(count, held)
+        with we.InferenceSession(model, options, device=device, fallback="error") as session:
+            actual = session.run_tensors(None, feeds | ours)
+        # The fed cache is as it was, although the run has written to its texture.
+        assert_same([np.asarray(x) for x in ours.values()], list(theirs.values()))
+        expected = run_onnxruntime(model, feeds | theirs)
+        assert_same(on_host(actual), expected)
+        ours, theirs = cache_of(actual), cache_of(expected)

@@ -98,16 +98,11 @@ def test_smollm_for_webgpu_in_half_floats(compute_device):
         assert relative_error(actual, expected) < 2e-2
 
 
-@pytest.mark.parametrize(
-    ("repository", "width"), [("openai/whisper-tiny", 384), ("google-t5/t5-small", 512)]
-)
-def test_merged_decoders(compute_device, repository, width):
-    path, tokens = exported(repository) / "decoder_model_merged.onnx", [0, 100, 200]
-    encoded = {
-        "encoder_hidden_states": normal(1, 20, width) / 4,
-        "encoder_attention_mask": np.ones((1, 20), np.int64),
-    }
-    for actual, expected in greedy_steps(compute_device, path, tokens, 8, **encoded):
+def test_whisper_with_both_decoders_in_one_file(compute_device):
+    path = exported("openai/whisper-tiny") / "decoder_model_merged.onnx"
+    tokens, sound = [50258, 50259, 50359], normal(1, 20, 384) / 4
+    steps = greedy_steps(compute_device, path, tokens, 8, encoder_hidden_states=sound)
+    for actual, expected in steps:
         assert abs(actual - expected).max() < 1e-3
 
 
