@@ -4,6 +4,7 @@ import argparse
 import importlib
 import shutil
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -106,8 +107,11 @@ def prepare(case: Case) -> None:
             np.save(case.reference_file(call), peer.run(STREAMS[case.model].feeds(call)))
 
 
-def measure(name: str, case: Case) -> Iterator[Fields]:
-    """The stream's times. For the engine, also those of the same shapes when they are repeated."""
+def measure(name: str, case: Case, seconds: float) -> Iterator[Fields]:
+    """The stream's times. For the engine, also those of the same shapes when they are repeated.
+
+    A peer gets through as much of the stream as it can in `seconds`.
+    """
     stream, peer = STREAMS[case.model], PEERS[name](case, "float32")
     for call in range(WARM_UP_CALLS):
         peer.run(stream.feeds(call))
@@ -115,20 +119,23 @@ def measure(name: str, case: Case) -> Iterator[Fields]:
     calls = range(WARM_UP_CALLS, WARM_UP_CALLS + CALLS)
 
     def times(repeated: bool) -> list[float]:
-        samples = []
+        # The feeds are made first, since the GPU would lower its clock in the pauses. Each call
+        # has its own, so that none finds them in the processor's cache.
+        groups = [[stream.feeds(call) for _ in range(1 + repeated)] for call in calls]
         warm_up()
-        for call in calls:
-            # Each call has feeds of its own, so that none finds them in the processor's cache.
-            for _ in range(1 + repeated):
-                elapsed = timing.once_ms(partial(peer.run, stream.feeds(call)))
-            samples.append(elapsed)
+        samples, deadline = [], time.perf_counter() + seconds
+        for group in groups:
+            samples.append([timing.once_ms(partial(peer.run, feeds)) for feeds in group][-1])
+            if time.perf_counter() > deadline and not isinstance(peer, Engine):
+                break
         return samples
 
     before = peer.device.stats() if isinstance(peer, Engine) else None
     new = times(repeated=False)
     for call in _SAMPLED:
         case.check(peer.run(stream.feeds(call)), stream.tolerance, call)
-    yield {"median_ms": statistics.median(new), "mean_ms": statistics.mean(new), **peer.about}
+    yield {"median_ms": statistics.median(new), "mean_ms": statistics.mean(new), "calls": len(new)}
+    yield peer.about
     if not (before and isinstance(peer, Engine)):
         return
     after, again = peer.device.stats(), times(repeated=True)
@@ -148,6 +155,7 @@ def measure(name: str, case: Case) -> Iterator[Fields]:
             shared, own = (timing.median_ms(run, 0.05) for run in runs)
         slowdowns.append(shared / own)
     yield {"against_own_session": statistics.median(slowdowns)}
+    peer.device.close()
 
 
 def table(cache_folder: Path, models: list[str], peers: list[str], timeout: float) -> str:
@@ -155,15 +163,17 @@ def table(cache_folder: Path, models: list[str], peers: list[str], timeout: floa
     rows = [["", *_FIGURES.values()]]
     others = [peer for peer in peers if peer != "engine"]
     rows[0] += [PEERS[peer].title for peer in others]
-    for model in models:
-        case, found = Case(cache_folder, model, 1), {peer: Fields() for peer in SHAPE_PEERS}
-        for peer in ["", *peers]:
-            with Worker(timeout) as worker:
-                for fields in (
-                    worker.run(measure, peer, case) if peer else worker.run(prepare, case)
-                ):
-                    found.get(peer, {}).update(fields)
-                    print(model, peer, {k: cell(v) for k, v in fields.items()}, flush=True)
+    cases = [Case(cache_folder, model, 1) for model in models]
+    results = {(case, peer): Fields() for case in cases for peer in ["", *SHAPE_PEERS]}
+    for peer in ["", *peers]:
+        with Worker(timeout) as worker:
+            for case in cases:
+                job = partial(measure, peer, seconds=timeout / 20) if peer else prepare
+                for fields in worker.run(job, case):
+                    results[case, peer].update(fields)
+                    print(case.model, peer, {k: cell(v) for k, v in fields.items()}, flush=True)
+    for case in cases:
+        model, found = case.model, {peer: results[case, peer] for peer in SHAPE_PEERS}
         ours = found["engine"]
         row = [STREAMS[model].title, *(cell(ours.get(name)) for name in _FIGURES)]
         for theirs in (found[peer].get("median_ms") for peer in others):
@@ -181,7 +191,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=SHAPE_PEERS, default=list(SHAPE_PEERS))
     folder = user_cache_path("webgl-engine") / "benchmarks"
     parser.add_argument("--cache", type=Path, default=folder, help="folder for the models")
-    parser.add_argument("--timeout", type=float, default=300, help="seconds for one peer's stream")
+    parser.add_argument("--timeout", type=float, default=300, help="seconds to wait for a peer")
     args = parser.parse_args()
     print(table(args.cache.resolve(), args.models, args.peers, args.timeout))
 

@@ -73,7 +73,9 @@ def test_an_error_comes_after_the_earlier_results(session, bad, error):
     assert_same(results, [[-X - number] for number in range(3)])
 
 
-def test_an_abandoned_stream_leaves_nothing_behind(compute_device):
+@pytest.mark.parametrize("staged", [False, True])
+def test_an_abandoned_stream_leaves_nothing_behind(compute_device, monkeypatch, staged):
+    monkeypatch.setattr(compute_device.context, "maps_buffers", staged)
     gc.collect()
     before = compute_device.stats().texture_bytes
     with we.InferenceSession(MODEL, device=compute_device) as session:

@@ -210,3 +210,13 @@ def test_center_crop_pad(device):
 def test_bad_input_is_named(compute_device, bad, feeds, message):
     with pytest.raises(we.EngineError, match=message):
         run(compute_device, bad, {"x": normal(2, 3), **feeds})
+
+
+def test_an_empty_part_of_a_computed_tensor_keeps_its_type(device):
+    nodes = [
+        node("Neg", "x", "n"),
+        node("Slice", "n four four", "s"),
+        node("Split", "s zeros", "y z"),
+    ]
+    weights = {"four": np.int64([4]), "zeros": np.int64([0, 0])}
+    check(device, nodes, [{"x": normal(size)} for size in (5, 6, 7)], weights)

@@ -251,7 +251,9 @@ class InferenceHandler:
         data = self._whole(storage) if storage.origin is Origin.RUN and tensor.size else None
         if data is None and (storage.load or not tensor.size):
             # Copied at once: it may be a feed, which the caller is free to overwrite next.
-            values = tensor.desc.view_of(storage.array() if storage.load else np.empty(0)).copy()
+            values = (
+                tensor.on_host().copy() if tensor.size else np.empty(tensor.shape, tensor.dtype)
+            )
             return lambda: values
         if data is None:
             return functools.partial(np.asarray, tensor)  # Another device has to read it.

@@ -73,7 +73,6 @@ class Download:
             return
         texels = ceil_div(out.size, texture.format.texel_bytes)
         self._buffer = self._pool.buffer(texels * texture.format.texel_bytes)
-        self._abandon = context.later(Pool.give_back, self._pool, self._buffer)
         try:
             if isinstance(texture, Texture2D):
                 context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, self._buffer.name)
@@ -99,7 +98,8 @@ class Download:
 
     def __del__(self) -> None:
         if self._buffer:
-            self._abandon()
+            # The task keeps the pool, which may have been closed and then deletes the buffer.
+            self._context.deferred.append(functools.partial(self._pool.give_back, self._buffer))
 
 
 class EncodedDownload(Download):
