@@ -245,15 +245,15 @@ class InferenceHandler:
     def start_read(self, tensor: View) -> Callable[[], Array]:
         """Start a download, and return the function that waits for it. Both need `active`."""
         storage = tensor.storage
+        if not tensor.size:
+            return lambda: np.empty(tensor.shape, tensor.dtype)
         if tensor.dtype != storage.dtype:
             stored = self.start_read(tensor.as_stored())
             return lambda: converted(stored(), tensor.dtype)
-        data = self._whole(storage) if storage.origin is Origin.RUN and tensor.size else None
-        if data is None and (storage.load or not tensor.size):
+        data = self._whole(storage) if storage.origin is Origin.RUN else None
+        if data is None and storage.load:
             # Copied at once: it may be a feed, which the caller is free to overwrite next.
-            values = (
-                tensor.on_host().copy() if tensor.size else np.empty(tensor.shape, tensor.dtype)
-            )
+            values = tensor.on_host().copy()
             return lambda: values
         if data is None:
             return functools.partial(np.asarray, tensor)  # Another device has to read it.
