@@ -9,21 +9,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from test_docs import python_in
 
 ROOT = Path(__file__).parents[1]
 BUILD_INPUTS = ["setup.cfg", "pyproject.toml", "README.md", "LICENSE"]
-
-USE = """
-import sys
-import numpy as np, onnx.parser, webgl_engine as we
-
-assert we.__file__.startswith(sys.prefix), we.__file__
-model = onnx.parser.parse_model('''
-    <ir_version: 10, opset_import: ["": 18]>
-    square (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }''')
-session = we.InferenceSession(model, fallback="error")
-print(session.run(None, {"x": np.float32([[1, 2], [3, 4]])})[0].tolist())
-"""
 
 
 def run(*command, cwd):
@@ -71,9 +60,11 @@ def test_wheel_holds_every_source_file(wheel):
 
 
 @pytest.mark.slow
-def test_wheel_runs_with_only_its_declared_dependencies(wheel, tmp_path):
+def test_the_readme_runs_on_the_wheel_with_only_its_declared_dependencies(wheel, tmp_path):
     programs = tmp_path / "venv" / "bin"
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     run(programs / "pip", "install", "--no-compile", wheel, cwd=tmp_path)
-    assert run(programs / "python", "-c", USE, cwd=tmp_path) == "[[7.0, 10.0], [15.0, 22.0]]\n"
+    code = python_in(ROOT / "README.md") + "\nprint(we.__file__)"
+    printed = run(programs / "python", "-c", code, cwd=tmp_path)
+    assert printed.startswith("[[0.09 0.24 0.67]] <Device") and str(tmp_path) in printed
     assert "usage" in run(programs / "webgl-engine", "--help", cwd=tmp_path).lower()
