@@ -1,5 +1,6 @@
 """onnxruntime's optimisers and quantisers, each as a function from a model to a model."""
 
+import copy
 import subprocess
 import tempfile
 
@@ -81,6 +82,26 @@ def quantized(model, form, feeds=(), **options):
         return quantization.quantize_static(before, after, Reader(), layout, **options)
 
     return _through_files(model, save)
+
+
+def in_four_bits(model, form):
+    """`form` is "MatMulNBits", the same "in QDQ" or "with tables", "fp4" or "nf4"."""
+    from onnxruntime.quantization import QuantFormat
+    from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    model = copy.deepcopy(model)
+    if form in ("fp4", "nf4"):
+        quantizer = MatMulBnb4Quantizer(model, int(form == "nf4"), 64)
+    else:
+        quantizer = MatMulNBitsQuantizer(
+            model,
+            block_size=32,
+            quant_format=QuantFormat["QDQ" if "QDQ" in form else "QOperator"],
+            op_types_to_quantize=("MatMul", "Gather") if "tables" in form else ("MatMul",),
+        )
+    quantizer.process()
+    return quantizer.model.model
 
 
 def operators_of(model):

@@ -8,7 +8,8 @@ import onnx
 import pytest
 from dispatches import assert_no_more_dispatches
 from huggingface_hub import hf_hub_download
-from ort_tools import exported, operators_of, optimised, quantized, transformer_optimised
+from ort_tools import exported, in_four_bits, operators_of, optimised, quantized, transformer_optimised
+from plans.test_plans import LARGE_GPU, plan_for
 from real_models import MINILM, SENTENCES, tokens
 from roundings import cut_at_roundings, disagreements
 from support import normal, relative_error, run_onnxruntime
@@ -116,3 +117,28 @@ def test_matches_onnxruntime(name, tools, operator, devices):
     expected = run_onnxruntime(model, feed)
     for device in devices:
         assert disagreements(model, run(model, feed, device), expected) == {}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "dynamic", "QDQ", "QOperator", "MatMulNBits", "MatMulNBits with tables",
+        "MatMulNBits in QDQ", "fp4", "nf4",
+    ],
+)  # fmt: skip
+def test_quantised_minilm_is_as_close_to_the_float_one_as_in_onnxruntime(form, devices):
+    plain, feed, _ = original("minilm")
+    eight_bits = form in ("dynamic", "QDQ", "QOperator")
+    model = apply(form, plain, "minilm") if eight_bits else in_four_bits(plain, form)
+    theirs, unrounded = (run_onnxruntime(m, feed)[0] for m in (model, plain))
+    for device in devices:
+        (ours,) = run(model, feed, device)
+        print(form, relative_error(ours, unrounded), relative_error(theirs, unrounded), relative_error(ours, theirs))
+        # Activations that lie on a tie round either way, and both are right.
+        chance = 1.05 if eight_bits else 1.001
+        assert relative_error(ours, unrounded) <= chance * relative_error(theirs, unrounded)
+    dispatches = [len(plan_for(LARGE_GPU, m, feed).commands) for m in (model, plain)]
+    print(dispatches)
+    if form in ("dynamic", "QDQ", "QOperator"):
+        return
+    assert dispatches[0] <= dispatches[1]
