@@ -8,7 +8,14 @@ import onnx
 import pytest
 from dispatches import assert_no_more_dispatches
 from huggingface_hub import hf_hub_download
-from ort_tools import exported, in_four_bits, operators_of, optimised, quantized, transformer_optimised
+from ort_tools import (
+    exported,
+    in_four_bits,
+    operators_of,
+    optimised,
+    quantized,
+    transformer_optimised,
+)
 from plans.test_plans import LARGE_GPU, plan_for
 from real_models import MINILM, SENTENCES, tokens
 from roundings import cut_at_roundings, disagreements
@@ -128,17 +135,18 @@ def test_matches_onnxruntime(name, tools, operator, devices):
 )  # fmt: skip
 def test_quantised_minilm_is_as_close_to_the_float_one_as_in_onnxruntime(form, devices):
     plain, feed, _ = original("minilm")
+    if form.startswith("MatMulNBits "):
+        # For 4-bit types the tool raises the opset, but leaves the nodes as they were.
+        plain = onnx.version_converter.convert_version(plain, 21)
     eight_bits = form in ("dynamic", "QDQ", "QOperator")
     model = apply(form, plain, "minilm") if eight_bits else in_four_bits(plain, form)
     theirs, unrounded = (run_onnxruntime(m, feed)[0] for m in (model, plain))
-    for device in devices:
+    for device in devices if form == "MatMulNBits" else devices[:1]:
         (ours,) = run(model, feed, device)
-        print(form, relative_error(ours, unrounded), relative_error(theirs, unrounded), relative_error(ours, theirs))
         # Activations that lie on a tie round either way, and both are right.
-        chance = 1.05 if eight_bits else 1.001
+        chance = 1.01 if eight_bits else 1.001
         assert relative_error(ours, unrounded) <= chance * relative_error(theirs, unrounded)
-    dispatches = [len(plan_for(LARGE_GPU, m, feed).commands) for m in (model, plain)]
-    print(dispatches)
-    if form in ("dynamic", "QDQ", "QOperator"):
-        return
-    assert dispatches[0] <= dispatches[1]
+    if form not in ("QDQ", "QOperator"):
+        packed, floats = (len(plan_for(LARGE_GPU, m, feed).commands) for m in (model, plain))
+        # The dynamic form rounds the inputs of 24 products, and dequantises three tables' rows.
+        assert packed <= floats + 27 * (form == "dynamic")

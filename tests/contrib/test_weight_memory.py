@@ -7,7 +7,16 @@ from functools import partial
 import numpy as np
 import onnx
 import pytest
-from quantized_weights import MS, bnb4, decoder_layer, dequantized, dynamic, floats, model_of, n_bits
+from quantized_weights import (
+    MS,
+    bnb4,
+    decoder_layer,
+    dequantized,
+    dynamic,
+    floats,
+    model_of,
+    n_bits,
+)
 from support import node
 
 import webgl_engine as we
