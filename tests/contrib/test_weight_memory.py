@@ -17,7 +17,7 @@ from quantized_weights import (
     model_of,
     n_bits,
 )
-from support import node
+from support import assert_same, check, node, normal, run_onnxruntime
 
 import webgl_engine as we
 
@@ -63,7 +63,8 @@ def test_textures(name, stage):
 # A small model goes first, which brings in the libraries and compiles the shaders.
 MEASURE = """
 import re, sys, numpy as np, webgl_engine as we
-def size(name): return 1024 * int(re.search(name + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+def size(name):
+    return 1024 * int(re.search(name + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
 device = we.Device()
 for path in sys.argv[1:]:
     open("/proc/self/clear_refs", "w").write("5")
@@ -84,3 +85,35 @@ def test_host_memory_up_to_the_first_result(name, tmp_path):
     onnx.save(model, paths[1], save_as_external_data=True)
     done = subprocess.run([sys.executable, "-c", MEASURE, *paths], capture_output=True, check=True)
     assert int(done.stdout) <= 2 * size
+
+
+def peak_of(model, runs):
+    """Over the file's size."""
+    with we.Device() as device, we.InferenceSession(model, device=device) as session:
+        for feeds in runs:
+            assert_same(session.run(None, feeds), run_onnxruntime(model, feeds), atol=1e-3)
+        return device.stats().peak_texture_bytes / model.ByteSize()
+
+
+def test_a_transposed_weight_that_is_the_result_of_a_branch(compute_device):
+    turn = [node("Transpose", "w", "t")]
+    branch = onnx.helper.make_graph(turn, "branch", [], [onnx.ValueInfoProto(name="t")])
+    choice = node("If", "c", then_branch=branch, else_branch=branch)
+    check(
+        compute_device, choice, [{"c": np.array(c)} for c in (True, False)], {"w": normal(40, 30)}
+    )
+
+
+def test_a_table_of_floats_that_is_tied_to_a_product():
+    nodes = [node("Gather", "w ids", "h"), node("Transpose", "w", "t"), node("MatMul", "h t")]
+    assert peak_of(model_of(nodes, FEEDS, {"w": normal(4001, 510)}), [FEEDS]) <= 1.3
+
+
+@pytest.mark.parametrize("product", [partial(n_bits, extras="packed"), floats])
+def test_weights_that_both_branches_read(product):
+    """As in a merged decoder."""
+    nodes, weights = decoder_layer(product, 512, 1024, y="h")
+    branch = onnx.helper.make_graph(nodes, "branch", [], [onnx.ValueInfoProto(name="h")])
+    runs = [{"x": normal(1, 1, 512), "c": np.array(c)} for c in (True, False)]
+    choice = node("If", "c", then_branch=branch, else_branch=branch)
+    assert peak_of(model_of([choice], runs[0], weights), runs) <= 1.3

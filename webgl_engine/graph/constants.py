@@ -1,8 +1,9 @@
 """Making constants: small ones hold their array, large ones only a way to compute it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from webgl_engine.tensors.dtypes import Array, DType, Shape
 SMALL_ELEMENTS = 1024
 # A derivation recomputes its inputs recursively, so a longer one stops and keeps its result.
 _MAX_DERIVATION_STEPS = 64
+
+_shared = WeakValueDictionary[Hashable, Constant]()
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,18 @@ def derived(
     return (
         held(constant.load()) if is_small(constant) or steps > _MAX_DERIVATION_STEPS else constant
     )
+
+
+def shared(
+    function: Callable[..., Array],
+    inputs: Sequence[Constant],
+    dtype: DType,
+    shape: Shape,
+    *settings: Hashable,
+) -> Constant:
+    """The constant `function(*inputs, *settings)`, as one object for all who derive it.
+
+    So tied weights, and those that both branches of an If read, need only one texture.
+    """
+    constant = derived(lambda *arrays: function(*arrays, *settings), inputs, dtype, shape)
+    return _shared.setdefault((function, *inputs, dtype, *settings), constant)

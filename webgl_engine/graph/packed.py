@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from webgl_engine.errors import ModelError
-from webgl_engine.graph.constants import derived
+from webgl_engine.graph.constants import shared
 from webgl_engine.graph.ir import Constant
 from webgl_engine.tensors.dtypes import FLOAT32, UINT8, UINT32, Array, Shape, as_dtype, element_type
 from webgl_engine.tensors.sizes import ceil_div
@@ -117,6 +117,13 @@ def expand(
     return steps
 
 
+def transposed(matrix: Constant) -> Constant:
+    whole = shared(np.transpose, [matrix], matrix.dtype, matrix.shape[::-1])
+    if isinstance(matrix, PackedConstant):
+        return PackedConstant(whole.dtype, whole.shape, whole.load, matrix.by_axis[::-1])
+    return whole
+
+
 def joining_key(constant: Constant) -> Hashable:
     """The right operands of products can be `joined` if their keys are equal."""
     matrix = rows_along(constant, 1)
@@ -142,4 +149,8 @@ def joined(constants: Sequence[Constant]) -> Constant:
 def _concatenated(parts: Sequence[Constant], axis: int) -> Constant:
     first = parts[0]
     shape = (*first.shape[:axis], sum(p.shape[axis] for p in parts), *first.shape[axis + 1 :])
-    return derived(lambda *arrays: np.concatenate(arrays, axis), parts, first.dtype, shape)
+    return shared(_concatenate, parts, first.dtype, shape, axis)
+
+
+def _concatenate(*arrays_and_axis: Any) -> Array:
+    return np.concatenate(arrays_and_axis[:-1], arrays_and_axis[-1])

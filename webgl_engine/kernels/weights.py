@@ -33,17 +33,19 @@ class Weights(NamedTuple):
         return cls(Glsl("dense"), None, matrix.shape[0], matrix.shape[1], inputs)
 
     @classmethod
-    def packed(
+    def stored(
         cls,
         ctx: OpContext,
-        format: Format,
+        format: Format | None,
         depth: int,
         codes: View,
         scales: View | None = None,
         zeros: View | None = None,
         groups: View | None = None,
     ) -> "Weights":
-        """From the parts of a `graph.packed.Matrix`, whose rows are the columns here."""
+        """From the parts of a `graph.packed.Matrix`, whose rows are the columns here; or floats."""
+        if format is None:
+            return cls.dense(ctx, codes)
         inputs: dict[str, Input] = {}
         if format.gguf:
             inputs["codes"] = codes

@@ -29,7 +29,7 @@ def dequantize_packed(
         raise InvalidArgumentError(f"{list(shape)} takes {length} bytes, not {list(x.shape)}")
     blocks = ctx.reshape(x, (length // block.bytes, block.bytes))
     weights, dtype = (
-        Weights.packed(ctx, Format(gguf=name), block.values, blocks),
+        Weights.stored(ctx, Format(gguf=name), block.values, blocks),
         as_dtype(output_dtype),
     )
     values = expand_rows(ctx, weights, FLOAT32 if dtype == FLOAT64 else dtype, None)

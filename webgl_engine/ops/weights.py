@@ -30,9 +30,7 @@ def linear(
     epsilon: float = 0.0,
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> View:
-    weights = (
-        Weights.packed(ctx, format, depth, codes, *parts) if format else Weights.dense(ctx, codes)
-    )
+    weights = Weights.stored(ctx, format, depth, codes, *parts)
     if a.shape[-1:] != (weights.depth,):
         raise InvalidArgumentError(f"cannot multiply shape {list(a.shape)} by {weights.depth} rows")
     gate = next((i for i, x in enumerate(epilogue.operands, 1) if x is None), 0)
@@ -58,15 +56,17 @@ def lookup(
     indices: View,
     codes: View,
     *parts: View | None,
-    format: Format,
-    depth: int,
+    format: Format | None = None,
+    depth: int = 0,
     axis: int,
     to: int,
 ) -> View:
-    """Gather from a quantised table."""
-    weights = Weights.packed(ctx, format, depth, codes, *parts)
+    """Gather from a table that lies as the weights of a product do."""
+    weights = Weights.stored(ctx, format, depth, codes, *parts)
     check_indices(ctx, indices, weights.width)
-    rows = ctx.reshape(expand_rows(ctx, weights, as_dtype(to), indices), (*indices.shape, depth))
+    rows = ctx.reshape(
+        expand_rows(ctx, weights, as_dtype(to), indices), (*indices.shape, weights.depth)
+    )
     return rows.transpose([indices.rank, *range(indices.rank)]) if axis else rows
 
 
@@ -93,5 +93,5 @@ def dequantize(
         ctx.reshape(scales, (rows, blocks)),
         zeros and ctx.reshape(zeros, (rows, blocks)),
     )
-    weights = Weights.packed(ctx, format, depth, words, scales, zeros, groups)
+    weights = Weights.stored(ctx, format, depth, words, scales, zeros, groups)
     return expand_rows(ctx, weights, scales.dtype, None)

@@ -125,11 +125,13 @@ class Editor:
         self.define(name, constant)
         return name
 
-    def name_of(self, constant: Constant) -> str:
-        """One name in the main graph, however many subgraphs ask, so that it is uploaded once."""
-        main = self._main
-        known = (name for name, other in main.graph.constants.items() if other is constant)
-        return next(known, "") or main.new_constant("weights", constant)
+    def name_of(self, constant: Constant, if_new: str = "") -> str:
+        """A new one is defined in the main graph, so that all subgraphs find the same."""
+        visible = (item for scope in self.constants.maps for item in scope.items())
+        name = next((name for name, other in visible if other is constant), "")
+        if not name:
+            self._main.define(name := if_new or self.names.fresh("weights"), constant)
+        return name
 
     def new_value(self, hint: str, dtype: DType, shape: tuple[int | None, ...] | None) -> str:
         name = self.names.fresh(hint)

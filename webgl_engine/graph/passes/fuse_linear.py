@@ -7,10 +7,10 @@ for the second half of the columns, and its result has only the first.
 
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from typing import Any
 
 from webgl_engine.graph.ir import FUSED_DOMAIN, Constant, Node
-from webgl_engine.graph.packed import Matrix, joined, joining_key, rows_along
+from webgl_engine.graph.packed import joined, joining_key, rows_along, transposed
 from webgl_engine.graph.passes.editor import Editor
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, element_type
 
@@ -54,47 +54,46 @@ class _Fuser:
         nodes = editor.graph.nodes
         self._producers = {name: node for node in nodes for name in node.outputs}
         self._uses = Counter([*editor.graph.outputs, *(x for node in nodes for x in node.reads())])
-        # Layers that share their weights share the joined ones too.
-        self._joined = cache(joined)
+        self._factors = set(map(self._weights, nodes))
 
     def lookup(self, node: Node) -> Node | None:
-        if not self._editor.matches(node, "Gather") or node.attributes.get("axis", 0) not in range(
-            -2, 2
-        ):
+        table = self._constant(node.inputs[0]) if self._editor.matches(node, "Gather") else None
+        axis = node.attributes.get("axis", 0)
+        if table is None or len(table.shape) != 2 or axis not in range(-2, 2):
             return None
-        axis = node.attributes.get("axis", 0) % 2
-        matrix = rows_along(self._constant(node.inputs[0]), axis)
-        if matrix is None:
+        columns = table if axis % 2 else transposed(table)
+        # A table of floats that is tied to a product is read from the product's texture.
+        if not rows_along(columns, 1) and columns not in self._factors:
             return None
+        parts, attributes = self._stored(columns)
         to = element_type(self._graph.dtypes[node.inputs[0]]).number
-        attributes = {"format": matrix.format, "depth": matrix.depth, "axis": axis, "to": to}
-        inputs = [node.inputs[1], *self._parts(matrix)]
+        attributes |= {"axis": axis % 2, "to": to}
+        inputs = [node.inputs[1], *parts]
         return Node("Lookup", inputs, node.outputs, attributes, FUSED_DOMAIN, 1, node.name)
 
     def linear(self, node: Node, neighbours: bool) -> Node | None:
-        weights = self._weights(node)
+        weights, gate, norm = self._weights(node), "", None
         if weights is None:
             return None
-        a, gain, attributes = node.inputs[0], "", {}
-        gates = [x for x in node.epilogue_inputs if neighbours and self._gate(node, weights, x)][:1]
-        if gates:
-            weights = self._joined((weights, self._gate(node, weights, gates[0])))
-        if neighbours and self._uses[a] == 1 + len(gates) and (norm := self._norm(a, weights)):
-            a, gain = norm.inputs
-            attributes = {"epsilon": norm.attributes.get("epsilon", 1e-5)}
-        matrix = rows_along(weights, 1)
-        if not (matrix or gates or gain):
+        if neighbours:
+            for name in node.epilogue_inputs:
+                if not gate and (twin := self._twin(node, weights, name)):
+                    weights, gate = joined([weights, twin]), name
+            if self._uses[node.inputs[0]] == 1 + bool(gate):
+                norm = self._norm(node.inputs[0], weights)
+        if not (rows_along(weights, 1) or gate or norm):
             return None
-        if matrix:
-            attributes |= {"format": matrix.format, "depth": matrix.depth}
+        parts, attributes = self._stored(weights)
+        if norm:
+            attributes["epsilon"] = norm.attributes.get("epsilon", 1e-5)
         return replace(
             node,
             op_type="Linear",
             domain=FUSED_DOMAIN,
             opset=1,
-            inputs=[a, gain, *(self._parts(matrix) if matrix else [self._editor.name_of(weights)])],
+            inputs=[*(norm.inputs if norm else [node.inputs[0], ""]), *parts],
             attributes=attributes,
-            epilogue_inputs=["" if name in gates else name for name in node.epilogue_inputs],
+            epilogue_inputs=["" if name == gate else name for name in node.epilogue_inputs],
         )
 
     def _constant(self, name: str) -> Constant | None:
@@ -104,7 +103,9 @@ class _Fuser:
 
     def _weights(self, node: Node) -> Constant | None:
         """The right operand of a MatMul, if it is a fixed matrix of floats."""
-        if not self._editor.matches(replace(node, epilogue=None), "MatMul"):
+        if node.op_type != "MatMul" or not self._editor.matches(
+            replace(node, epilogue=None), "MatMul"
+        ):
             return None
         weights = self._constant(node.inputs[1])
         if weights is None or len(weights.shape) != 2 or not all(weights.shape):
@@ -112,7 +113,7 @@ class _Fuser:
         is_float = weights.dtype in (FLOAT16, FLOAT32) or rows_along(weights, 1)
         return weights if is_float and weights.shape[0] <= _MAX_DEPTH else None
 
-    def _gate(self, node: Node, weights: Constant, name: str) -> Constant | None:
+    def _twin(self, node: Node, weights: Constant, name: str) -> Constant | None:
         """The weights of a like product of the same input, whose result only the node reads."""
         other = self._producers.get(name)
         if other is None or other.epilogue or self._uses[name] > 1 or weights.shape[1] % 4:
@@ -131,5 +132,10 @@ class _Fuser:
         fits = graph.shapes.get(gain) == weights.shape[:1]
         return norm if last and fits and graph.dtypes.get(x) == graph.dtypes.get(name) else None
 
-    def _parts(self, matrix: Matrix) -> list[str]:
-        return [self._editor.name_of(part) if part else "" for part in matrix.parts]
+    def _stored(self, weights: Constant) -> tuple[list[str], dict[str, Any]]:
+        """The inputs and attributes through which a node reads the columns of the weights."""
+        matrix = rows_along(weights, 1)
+        if matrix is None:
+            return [self._editor.name_of(weights)], {}
+        parts = [self._editor.name_of(part) if part else "" for part in matrix.parts]
+        return parts, {"format": matrix.format, "depth": matrix.depth}

@@ -1,15 +1,24 @@
 """Folding the nodes that dequantise a matrix into constants that remember its codes."""
 
-from functools import cache, partial
+from functools import partial
+from math import prod
 
 import numpy as np
 
 from webgl_engine.errors import ModelError
-from webgl_engine.graph.constants import derived, is_small
+from webgl_engine.graph.constants import derived, is_small, shared
 from webgl_engine.graph.evaluate.reference import reference_function
 from webgl_engine.graph.ir import FUSED_DOMAIN, Constant, Node
-from webgl_engine.graph.packed import Format, Matrix, PackedConstant, check_sizes, expand, to_words
-from webgl_engine.graph.passes.editor import Editor
+from webgl_engine.graph.packed import (
+    Format,
+    Matrix,
+    PackedConstant,
+    check_sizes,
+    expand,
+    to_words,
+    transposed,
+)
+from webgl_engine.graph.passes.editor import Editor, forward
 from webgl_engine.tensors.dtypes import (
     BFLOAT16,
     FLOAT16,
@@ -18,6 +27,8 @@ from webgl_engine.tensors.dtypes import (
     UINT16,
     UINT32,
     Array,
+    DType,
+    Shape,
     element_type,
 )
 from webgl_engine.tensors.gguf import FORMATS
@@ -26,76 +37,64 @@ from webgl_engine.tensors.sizes import ceil_div
 _RESULTS = (FLOAT32, FLOAT16, BFLOAT16)
 
 
-class KeepPacked:
-    """A rule for one sweep, ahead of constant folding."""
-
-    def __init__(self) -> None:
-        # A table that is tied to a product gets the very same parts.
-        self._words, self._rows = cache(_bytes_as_words), cache(_as_rows)
-
-    def __call__(self, editor: Editor, node: Node) -> list[Node] | None:
-        if not node.inputs or not all(name in editor.constants for name in node.inputs if name):
+def keep_packed(editor: Editor, node: Node) -> list[Node] | None:
+    """A rule that goes ahead of constant folding."""
+    if not node.inputs or not all(name in editor.constants for name in node.inputs if name):
+        return None
+    x, *others = inputs = [editor.constants[name] if name else None for name in node.inputs]
+    dtype = editor.graph.dtypes.get(node.outputs[0])
+    if x is None or dtype is None or dtype not in _RESULTS:
+        return None
+    is_large_matrix = len(x.shape) == 2 and (isinstance(x, PackedConstant) or not is_small(x))
+    if is_large_matrix and editor.matches(node, "Transpose"):
+        if node.attributes.get("perm", (1, 0)) != (1, 0):
             return None
-        inputs, result = [editor.constants[n] if n else None for n in node.inputs], node.outputs[0]
-        dtype, first = editor.graph.dtypes.get(result), inputs[0]
-        if first is None or dtype is None or dtype not in _RESULTS:
-            return None
-        if (node.domain, node.op_type) == (FUSED_DOMAIN, "Dequantize"):
-            matrix = self._in_blocks(node, first, *inputs[1:])
-            shape = node.attributes["shape"]
-            whole = derived(partial(expand, *matrix[:2]), matrix.parts, dtype, shape)
-            editor.define(result, PackedConstant(dtype, shape, whole.load, (matrix, None)))
-            return []
-        by_axis = _by_axis(editor, node, first, inputs[1:])
+        name = editor.name_of(transposed(x), if_new=node.outputs[0])
+        return [] if name == node.outputs[0] else forward(node, name)
+
+    def evaluate(*arrays: Array | None) -> Array:
+        return np.asarray(reference_function(node)(*arrays)[0])
+
+    shape, by_axis = node.attributes.get("shape", x.shape), tuple[Matrix | None, ...]()
+    if (node.domain, node.op_type) == (FUSED_DOMAIN, "Dequantize"):
+        matrix = _in_blocks(node, x, *others)
+        by_axis, whole = (
+            (matrix, None),
+            derived(partial(expand, *matrix[:2]), matrix.parts, dtype, shape),
+        )
+    else:
+        if is_large_matrix and editor.matches(node, "DequantizeLinear"):
+            by_axis = tuple(_linear(node, axis, x, *others) for axis in (0, 1))
+        elif editor.matches(node, "DequantizePacked"):
+            by_axis = _gguf(node, x), None
+        elif isinstance(x, PackedConstant) and editor.matches(node, "Cast"):
+            by_axis = x.by_axis
         if not any(by_axis):
             return None
-        shape = next((m.codes.shape[0], m.depth)[:: 1 - 2 * i] for i, m in enumerate(by_axis) if m)
-        whole = derived(lambda *arrays: reference_function(node)(*arrays)[0], inputs, dtype, shape)
-        editor.define(result, PackedConstant(dtype, shape, whole.load, by_axis))
-        return []
-
-    def _in_blocks(self, node: Node, codes: Constant, *others: Constant | None) -> Matrix:
-        format, (rows, depth) = node.attributes["format"], node.attributes["shape"]
-        scales, zeros, groups = (*others, None, None)[:3]
-        try:
-            check_sizes(format, (rows, depth), [x.shape if x else None for x in (codes, *others)])
-            if groups and not np.isin(groups.load(), range(ceil_div(depth, format.block))).all():
-                raise ModelError("a group index names no block")
-        except ModelError as error:
-            raise ModelError(f"{node.label} is invalid: {error}") from None
-        scales, zeros = (x and self._rows(x, rows) for x in (scales, zeros))
-        return Matrix(format, depth, self._words(codes, rows), scales, zeros, groups)
+        whole = derived(evaluate, inputs, dtype, shape)
+    editor.define(node.outputs[0], PackedConstant(dtype, shape, whole.load, by_axis))
+    return []
 
 
-def _by_axis(
-    editor: Editor, node: Node, x: Constant, others: list[Constant | None]
-) -> tuple[Matrix | None, ...]:
-    if editor.matches(node, "DequantizeLinear") and len(x.shape) == 2 and not is_small(x):
-        return tuple(_linear(node, axis, x, *others) for axis in (0, 1))
-    if editor.matches(node, "DequantizePacked"):
-        return _gguf(node, x), None
-    if isinstance(x, PackedConstant) and editor.matches(node, "Cast"):
-        return x.by_axis
-    if isinstance(x, PackedConstant) and editor.matches(node, "Transpose"):
-        return {(0, 1): x.by_axis, (1, 0): x.by_axis[::-1]}.get(
-            node.attributes.get("perm", (1, 0)), ()
-        )
-    return ()
-
-
-def _as_rows(values: Constant, rows: int) -> Constant:
-    shape = rows, int(np.prod(values.shape)) // rows
-    return derived(lambda array: array.reshape(shape), [values], values.dtype, shape)
-
-
-def _bytes_as_words(codes: Constant, rows: int) -> Constant:
-    def words(array: Array) -> Array:
-        return (
-            to_words(array, 8) if array.shape[1] % 4 else np.ascontiguousarray(array).view(UINT32)
-        )
-
+def _in_blocks(
+    node: Node,
+    codes: Constant,
+    scales: Constant | None,
+    zeros: Constant | None,
+    groups: Constant | None,
+) -> Matrix:
+    format, (rows, depth) = node.attributes["format"], node.attributes["shape"]
+    shapes = [x.shape if x else None for x in (codes, scales, zeros, groups)]
+    try:
+        check_sizes(format, (rows, depth), shapes)
+        if groups and not np.isin(groups.load(), range(ceil_div(depth, format.block))).all():
+            raise ModelError("a group index names no block")
+    except ModelError as error:
+        raise ModelError(f"{node.label} is invalid: {error}") from None
     codes = _as_rows(codes, rows)
-    return derived(words, [codes], UINT32, (rows, ceil_div(codes.shape[1], 4)))
+    words = shared(_bytes_as_words, [codes], UINT32, (rows, ceil_div(codes.shape[1], 4)))
+    scales, zeros = (x and _as_rows(x, rows) for x in (scales, zeros))
+    return Matrix(format, depth, words, scales, zeros, groups)
 
 
 def _gguf(node: Node, codes: Constant) -> Matrix | None:
@@ -104,9 +103,8 @@ def _gguf(node: Node, codes: Constant) -> Matrix | None:
     shape, block = node.attributes["shape"], FORMATS.get(name)
     if container != "gguf" or block is None or len(shape) != 2 or min(shape) < 1:
         return None
-    if shape[1] % block.values or codes.shape != (
-        shape[0] * shape[1] // block.values * block.bytes,
-    ):
+    length = prod(shape) // block.values * block.bytes
+    if shape[1] % block.values or codes.shape != (length,):
         return None
     return Matrix(Format(gguf=name), shape[1], _as_rows(codes, shape[0]))
 
@@ -115,48 +113,61 @@ def _linear(
     node: Node, row_axis: int, x: Constant, scale: Constant | None, zero: Constant | None = None
 ) -> Matrix | None:
     """None also for a misfit, which the operator reports."""
-    element, axis = element_type(x.dtype), node.attributes.get("axis", 1)
+    element, reach = element_type(x.dtype), _reach(node, x, scale, zero)
     is_float, bits = element.kind == "float", element.bits
-    if scale is None or bits not in ((4, 8) if is_float else (2, 4, 8, 16)):
+    if scale is None or reach is None or bits not in ((4, 8) if is_float else (2, 4, 8, 16)):
         return None
-    # How far a scale reaches along each axis.
-    reach, block_size = list(x.shape), node.attributes.get("block_size", 0)
-    if scale.shape not in ((), (1,)):
-        if axis not in (-2, -1, 0, 1):
-            return None
-        reach = [1, 1] if block_size > 0 else reach
-        reach[axis] = max(block_size, 1)
     grid = tuple(map(ceil_div, x.shape, reach))
-    shapes = [grid] if block_size > 0 else [(grid[0] * grid[1],)]
-    if any(p and p.shape not in shapes + [(), (1,)] * (grid == (1, 1)) for p in (scale, zero)):
-        return None
-
-    def turned(array: Array) -> Array:
-        return array.T if row_axis else array
-
     order = slice(None, None, -1 if row_axis else 1)
     (rows, depth), (span, block), (bands, blocks) = x.shape[order], reach[order], grid[order]
     if blocks == 1 == bands:
         span, bands = 1, rows
-    # Flipping the sign bit makes a signed code an unsigned one that is this much larger.
+    # Flipping its sign bit makes a signed code an unsigned one that is this much larger.
     shift = 2 ** (bits - 1) if element.kind == "int" else 0
 
-    def words(codes: Array) -> Array:
-        packed = to_words(turned(codes), bits)
-        packed ^= sum(shift << place for place in range(0, 32, bits))
-        return packed
+    def per_block(values: Constant, dtype: DType, added: int) -> Constant:
+        size = bands, blocks
+        return shared(_parameters, [values], dtype, size, grid, row_axis, size, added)
 
-    def scales(array: Array) -> Array:
-        return np.broadcast_to(turned(array.reshape(grid)), (bands, blocks))
-
-    def zeros(array: Array) -> Array:
-        return scales(array.astype(FLOAT32) + shift)
-
-    zero_type = x.dtype if is_float else UINT16 if bits > 8 else UINT8
     return Matrix(
         Format(bits, block if blocks > 1 else 0, span, shift, element.name if is_float else ""),
         depth,
-        derived(words, [x], UINT32, (rows, ceil_div(depth * bits, 32))),
-        derived(scales, [scale], scale.dtype, (bands, blocks)),
-        zero and derived(zeros, [zero], zero_type, (bands, blocks)),
+        shared(_codes_as_words, [x], UINT32, (rows, ceil_div(depth * bits, 32)), row_axis, shift),
+        per_block(scale, scale.dtype, 0),
+        zero and per_block(zero, x.dtype if is_float else UINT16 if bits > 8 else UINT8, shift),
     )
+
+
+def _reach(node: Node, x: Constant, *parameters: Constant | None) -> Shape | None:
+    """How many weights along each axis share a scale of DequantizeLinear."""
+    shapes = {parameter.shape for parameter in parameters if parameter}
+    if shapes <= {(), (1,)}:
+        return x.shape
+    axis, block_size = node.attributes.get("axis", 1), node.attributes.get("block_size", 0)
+    if axis not in range(-2, 2):
+        return None
+    reach = [1, 1] if block_size > 0 else list(x.shape)
+    reach[axis] = max(block_size, 1)
+    wanted = tuple(map(ceil_div, x.shape, reach)) if block_size > 0 else (x.shape[axis],)
+    return tuple(reach) if shapes == {wanted} else None
+
+
+def _as_rows(values: Constant, rows: int) -> Constant:
+    shape = rows, prod(values.shape) // rows
+    return shared(np.reshape, [values], values.dtype, shape, shape)
+
+
+def _bytes_as_words(codes: Array) -> Array:
+    return to_words(codes, 8) if codes.shape[1] % 4 else np.ascontiguousarray(codes).view(UINT32)
+
+
+def _codes_as_words(codes: Array, row_axis: int, sign_bit: int) -> Array:
+    bits = element_type(codes.dtype).bits
+    words = to_words(codes.T if row_axis else codes, bits)
+    words ^= sum(sign_bit << place for place in range(0, 32, bits))
+    return words
+
+
+def _parameters(values: Array, grid: Shape, row_axis: int, size: Shape, added: int) -> Array:
+    values = values.reshape(grid).astype(FLOAT32) + added
+    return np.broadcast_to(values.T if row_axis else values, size)

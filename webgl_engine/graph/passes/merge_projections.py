@@ -1,9 +1,8 @@
 """Merging the MatMuls that project one input, such as attention's Q, K and V, into a wider one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -44,11 +43,9 @@ def merge_projections(editor: Editor) -> None:
             if not any(n and editor.support.is_elementwise(n, graph) for n in followers):
                 siblings[node.inputs[0], joining_key(weights), bool(found.bias)].append(found)
 
-    # Layers that share their weights share the joined ones too.
-    join = cache(partial(_join, editor))
     replacements: dict[Node, list[Node]] = {}
     for group in siblings.values():
-        if len(group) > 1 and (merged := _merge(editor, group, join)):
+        if len(group) > 1 and (merged := _merge(editor, group)):
             replacements |= {node: [] for item in group for node in (item.product, item.last)}
             replacements[group[0].product] = merged
     graph.nodes = [new for node in graph.nodes for new in replacements.get(node, [node])]
@@ -62,9 +59,7 @@ def _projection(editor: Editor, node: Node, width: int, readers: list[Node | Non
     return _Projection(node, node, "", width)
 
 
-def _merge(
-    editor: Editor, group: list[_Projection], join: Callable[[tuple[str, ...]], str]
-) -> list[Node] | None:
+def _merge(editor: Editor, group: list[_Projection]) -> list[Node] | None:
     first = group[0]
     hint = f"{first.product.outputs[0]}/merged"
     widths = [item.width for item in group]
@@ -73,10 +68,10 @@ def _merge(
     shape = (*narrow[:-1], sum(widths)) if narrow else None
 
     wide = editor.new_value(hint, dtype, shape)
-    weights = join(tuple(item.product.inputs[1] for item in group))
+    weights = _join(editor, [item.product.inputs[1] for item in group])
     nodes = [replace(first.product, inputs=[first.product.inputs[0], weights], outputs=[wide])]
     if first.bias:
-        inputs = [wide, join(tuple(item.bias for item in group))]
+        inputs = [wide, _join(editor, [item.bias for item in group])]
         wide = editor.new_value(hint, dtype, shape)
         nodes.append(replace(first.last, inputs=inputs, outputs=[wide]))
     sizes = editor.new_constant(f"{hint}/sizes", held(np.array(widths, INT64)))
@@ -85,6 +80,5 @@ def _merge(
     return [*nodes, split] if editor.has_shader(split) else None
 
 
-def _join(editor: Editor, names: tuple[str, ...]) -> str:
-    constant = joined([editor.constants[name] for name in names])
-    return editor.new_constant(f"{names[0]}/merged", constant)
+def _join(editor: Editor, names: list[str]) -> str:
+    return editor.name_of(joined([editor.constants[name] for name in names]))

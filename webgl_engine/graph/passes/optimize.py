@@ -19,7 +19,7 @@ from webgl_engine.graph.passes.fuse_dynamic_products import FuseDynamicProducts
 from webgl_engine.graph.passes.fuse_elementwise import fuse_elementwise
 from webgl_engine.graph.passes.fuse_linear import fuse_linear, split_gemm
 from webgl_engine.graph.passes.fuse_normalization import FuseNormalization
-from webgl_engine.graph.passes.keep_packed import KeepPacked
+from webgl_engine.graph.passes.keep_packed import keep_packed
 from webgl_engine.graph.passes.mark_half_results import mark_half_results
 from webgl_engine.graph.passes.merge_duplicates import MergeDuplicates
 from webgl_engine.graph.passes.merge_projections import merge_projections
@@ -71,7 +71,7 @@ def _simplify(editor: Editor, fuse: bool) -> None:
         # Before folding, or each layer that shares a weight would get a transposed copy of its own.
         rules += [MergeDuplicates(), FuseDynamicProducts()]
     rules += [
-        KeepPacked(),
+        keep_packed,
         split_gemm,
         _fold_unless_widened,
         complete_phase,
