@@ -104,9 +104,16 @@ def test_a_transposed_weight_that_is_the_result_of_a_branch(compute_device):
     )
 
 
-def test_a_table_of_floats_that_is_tied_to_a_product():
-    nodes = [node("Gather", "w ids", "h"), node("Transpose", "w", "t"), node("MatMul", "h t")]
-    assert peak_of(model_of(nodes, FEEDS, {"w": normal(4001, 510)}), [FEEDS]) <= 1.3
+@pytest.mark.parametrize(
+    ("table", "factor", "shape"), [("w", "t", (4001, 510)), ("t", "w", (510, 4001))]
+)
+def test_a_table_of_floats_that_is_tied_to_a_product(table, factor, shape):
+    nodes = [
+        node("Transpose", "w", "t"),
+        node("Gather", f"{table} ids", "h"),
+        node("MatMul", f"h {factor}"),
+    ]
+    assert peak_of(model_of(nodes, FEEDS, {"w": normal(*shape)}), [FEEDS]) <= 1.3
 
 
 @pytest.mark.parametrize("product", [partial(n_bits, extras="packed"), floats])

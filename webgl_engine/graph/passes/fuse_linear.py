@@ -54,14 +54,15 @@ class _Fuser:
         nodes = editor.graph.nodes
         self._producers = {name: node for node in nodes for name in node.outputs}
         self._uses = Counter([*editor.graph.outputs, *(x for node in nodes for x in node.reads())])
-        self._factors = set(map(self._weights, nodes))
+        self._factors = set(filter(None, map(self._weights, nodes)))
+        self._turned_factors = {transposed(factor): factor for factor in self._factors}
 
     def lookup(self, node: Node) -> Node | None:
         table = self._constant(node.inputs[0]) if self._editor.matches(node, "Gather") else None
         axis = node.attributes.get("axis", 0)
         if table is None or len(table.shape) != 2 or axis not in range(-2, 2):
             return None
-        columns = table if axis % 2 else transposed(table)
+        columns = table if axis % 2 else self._turned_factors.get(table) or transposed(table)
         # A table of floats that is tied to a product is read from the product's texture.
         if not rows_along(columns, 1) and columns not in self._factors:
             return None
