@@ -37,7 +37,7 @@ _BROADCASTING = {
 _CONVERTING = {"Cast", "CastLike", "DequantizeLinear", "QuantizeLinear"}
 _LIKE_FIRST_INPUT = {
     "ArgMax", "ArgMin", "CumSum", "EyeLike", "Flatten", "ReduceL1", "ReduceL2", "ReduceMax",
-    "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSumSquare", "ScatterElements",
+    "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ScatterElements",
     "ScatterND", "Split", "Trilu",
 }  # fmt: skip
 
