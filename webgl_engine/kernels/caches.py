@@ -57,7 +57,8 @@ def append(
         uniforms={"start": place.start, "first_position": rotary.first_position if rotary else 0},
         texels=_texels(new, place) if in_place else None,
     )
-    ctx.handler.write(program, tensors, [storage])
+    assert storage.home
+    ctx.handler.write(program, tensors, [storage.home])
     return cache
 
 

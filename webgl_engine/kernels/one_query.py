@@ -90,13 +90,15 @@ def attend(
         flops=2 * rows * keys * (head + width),
         also_stores=("keys", "values") if token else (),
     )
-    result = Storage.lying_in(ctx.handler.new_data(*output))
-    ctx.handler.write(program, tensors, [result, k.storage, v.storage] if token else [result])
+    data = ctx.handler.new_data(*output)
+    caches = [x.storage.home for x in (k, v) if token and x.storage.home]
+    ctx.handler.write(program, tensors, [data, *caches])
+    result = Storage.lying_in(data).view()
     if not split:
-        return result.view()
+        return result
     return ctx.compute(
         "attention/join_parts",
-        {"parts": (result.view(), Access(groups="axes", quads=True))},
+        {"parts": (result, Access(groups="axes", quads=True))},
         q.dtype,
         shape,
         layout=layout,

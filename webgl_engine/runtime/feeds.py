@@ -69,7 +69,7 @@ class _Input:
             and data.flags.c_contiguous
         ):
             return Storage.holding(data, name=info.name).view(known)
-        if isinstance(data, View) and data.storage.home and self._is_as_declared(data.desc):
+        if isinstance(data, View) and self._is_ready(data):
             return data
         if data is None:
             if self.optional:
@@ -88,10 +88,12 @@ class _Input:
             self._accepted = tensor.desc
         return tensor
 
-    def _is_as_declared(self, desc: TensorDesc) -> bool:
+    def _is_ready(self, tensor: View) -> bool:
         """The quick test, for the dozens of caches that a decoder is fed."""
-        shape = desc.shape
-        if len(shape) != self._rank or desc.dtype is not self._info.dtype:
+        storage, shape = tensor.storage, tensor.desc.shape
+        if type(storage) is not Storage or not storage.home:
+            return False
+        if len(shape) != self._rank or tensor.desc.dtype is not self._info.dtype:
             return False
         for axis, size in self._fixed:  # noqa: SIM110 (a generator takes longer than all the rest)
             if shape[axis] != size:

@@ -181,14 +181,13 @@ class InferenceHandler:
         """The same for a "block" program, which has several outputs."""
         like = program.dtype, program.shape, program.layout
         outputs = [self.new_data(*like) for _ in range(MAX_TARGETS)]
-        with self.active():
-            self._write(program, inputs, outputs)
+        self.write(program, inputs, outputs)
         return [Storage.lying_in(data).view() for data in outputs]
 
-    def write(self, program: Program, inputs: Sequence[View], outputs: Sequence[Storage]) -> None:
-        """Run a program into storages that lie in `new_data`."""
+    def write(self, program: Program, inputs: Sequence[View], outputs: list[TextureData]) -> None:
+        """Run a program into what `new_data` gave."""
         with self.active():
-            self._write(program, inputs, [cast(TextureData, x.home) for x in outputs])
+            self._write(program, inputs, outputs)
 
     @contextlib.contextmanager
     def recording(self, tape: Tape) -> Iterator[None]:
