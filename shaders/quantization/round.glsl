@@ -17,7 +17,7 @@ vec2 reach_of(int first, int end) {
             vec4 values = get4_source(0, min(quad + i, end - 1));
             low = min(low, values);
             high = max(high, values);
-            has_nan = has_nan || any(isnan(values));
+            has_nan = has_nan || is_nan(values.x) || is_nan(values.y) || is_nan(values.z) || is_nan(values.w);
         }
     }
     vec2 pair_low = min(low.xy, low.zw), pair_high = max(high.xy, high.zw);
