@@ -74,7 +74,7 @@ CASES = {
     "half floats": (conversation(dtype=np.float16), {"limits": {"rtol": 4e-3, "atol": 4e-3}}),
 }
 EACH_CASE = [
-    pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name not in ("packed", "padded")))
+    pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name != "packed"))
     for name, case in CASES.items()
 ]
 

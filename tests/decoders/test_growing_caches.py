@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import onnx
 import pytest
 from gl.call_order import CallOrder
 from support import assert_same, make_model, node, normal, run_onnxruntime
@@ -55,6 +56,7 @@ def grow_a_tree(device, spelling, seed, room=0, runs=14):
 
 
 TREES = [*((spelling, 0) for spelling in SPELLINGS), ("GroupQueryAttention", 20)]
+SLOW_TREES = [pytest.param(*tree, marks=pytest.mark.slow) for tree in TREES[:-1]]
 
 
 @pytest.mark.slow
@@ -67,7 +69,7 @@ def test_random_trees_of_continuations(device, monkeypatch, spelling, room, seed
 
 
 @pytest.mark.parametrize("stage", ["compute", pytest.param("fragment", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(("spelling", "room"), TREES)
+@pytest.mark.parametrize(("spelling", "room"), [*SLOW_TREES, TREES[-1]])
 def test_no_barrier_is_missing(monkeypatch, request, spelling, room, stage):
     if stage == "compute":
         request.getfixturevalue("work_groups")
@@ -90,7 +92,8 @@ def moved_bytes(device):
 def test_a_token_copies_nothing_and_is_not_recorded(device, copies, spelling, dtype):
     with we.InferenceSession(decoder(spelling, dtype), device=device, fallback="error") as session:
         cache, held, states = empty_cache(dtype=dtype), 0, []
-        for count in [40] + [1] * 20:
+        # Early on there are as many tokens as values in a head, which must not matter.
+        for count in [WIDTH] + [1] * 44:
             cache = cache_of(
                 session.run_tensors(None, new_tokens(count, held, dtype=dtype) | cache)
             )
@@ -186,3 +189,26 @@ def test_a_cache_outlives_its_session_and_goes_on_in_another(device, room):
         expected = run_onnxruntime(model, feeds | theirs)
         assert_same(on_host(actual), expected)
         ours, theirs = cache_of(actual), cache_of(expected)
+
+
+@pytest.mark.slow
+def test_a_decoder_in_a_branch(device, copies):
+    model = decoder("GroupQueryAttention")
+    graph, names = model.graph, [output.name for output in model.graph.output]
+    inner = [onnx.ValueInfoProto(name=f"inner_{name}") for name in names]
+    attention = graph.node.pop()
+    attention.output[:] = [info.name for info in inner]
+    branch = onnx.helper.make_graph([attention], "branch", [], inner)
+    graph.node.append(node("If", "flag", " ".join(names), then_branch=branch, else_branch=branch))
+    graph.input.append(onnx.helper.make_tensor_value_info("flag", onnx.TensorProto.BOOL, []))
+    ours, theirs, recordings = empty_cache(), empty_cache(), []
+    with we.InferenceSession(model, device=device, fallback="error") as session:
+        for held, count in ((0, 5), *((held, 1) for held in range(5, 10))):
+            feeds = new_tokens(count, held) | {"flag": np.array(True)}
+            actual = session.run_tensors(None, feeds | ours)
+            expected = run_onnxruntime(model, feeds | theirs)
+            assert_same(on_host(actual), expected)
+            ours, theirs = cache_of(actual), cache_of(expected)
+            recordings.append(device.stats().recordings)
+    assert recordings[2] == recordings[-1]
+    assert not copies

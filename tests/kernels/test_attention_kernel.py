@@ -46,9 +46,19 @@ def test_attention(device, guarded):
 def test_every_fused_tiling(compute_device, work_groups, monkeypatch, shape, head, value):
     tiling = attention_tilings.AttentionTiling(*shape, head // 4, value // 4)
     monkeypatch.setattr(attention_tilings, "candidates", lambda *sizes: [tiling])
-    runs = [feeds(67, 131, head, value), feeds(1, 3, head, value, fill=np.finfo(np.float32).min)]
+    runs = [feeds(67, 131, head, value), feeds(2, 3, head, value, fill=np.finfo(np.float32).min)]
     # The kernel, and unpacking its output.
     assert check(compute_device, exported_attention(), runs, WEIGHTS) <= 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize(("head", "value"), [(13, 5), (96, 128), (512, 64)])
+def test_one_query(compute_device, work_groups, head, value, fill):
+    runs = [feeds(1, keys, head, value, fill=fill) for keys in (1, 300, 1100)]
+    for run in runs:
+        run["q"] /= 4
+    check(compute_device, exported_attention(guarded=head == 13), runs, WEIGHTS)
 
 
 def test_fused_with_shared_keys_and_ragged_heads(compute_device, work_groups):

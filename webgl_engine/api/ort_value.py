@@ -138,7 +138,8 @@ class OrtValue:
 
     def fits(self, data: Any) -> bool:
         """Whether this is a tensor of the type and the shape of `data`."""
-        both = self.is_tensor() and OrtValue(data).is_tensor()
+        tensors = type(data) is type(self.content) is Tensor
+        both = tensors or (self.is_tensor() and OrtValue(data).is_tensor())
         return both and (data.dtype, data.shape) == (self.content.dtype, self.content.shape)
 
     def assign(self, data: Any, *, is_fed: bool = False) -> None:

@@ -88,7 +88,7 @@ SHAPES = (
     (16, 16, 1, 16),
     (16, 20, 1, 16),
     (32, 10, 2, 8),
-    # One or two, as when text is generated.
+    # Only a few, as when a language model checks the tokens that a smaller one has drafted.
     (64, 2, 1, 4),
 )
 # Where heads are too wide for this many queries to share their keys, plain products are faster.

@@ -11,7 +11,7 @@ from webgl_engine.codegen.layouts import UNPACKED
 from webgl_engine.codegen.program import Access, Program
 from webgl_engine.kernels.op_context import Input, OpContext, split_inputs
 from webgl_engine.kernels.rotary import Rotary
-from webgl_engine.tensors.desc import row_major_strides
+from webgl_engine.tensors.desc import TensorDesc, row_major_strides
 from webgl_engine.tensors.sizes import divides
 from webgl_engine.textures.room import Growth, Room
 from webgl_engine.textures.tensor import Storage, View
@@ -90,8 +90,7 @@ def reserve(ctx: OpContext, past: View | None, new: View, place: Place, *, in_pl
         kept, filled = (0, data.spec.texels) if place.starts else _texels(new, place)
         source = past.storage if past and in_place else None
         data.room, tape.growths[storage] = Room(), (source, Growth(kept, filled))
-    order = [*range(1, axis + 1), 0, *range(axis + 1, new.rank)]
-    return storage.view().transpose(order).read_as(new.dtype)
+    return storage.view(TensorDesc(new.dtype, storage.shape).move_axis(0, axis))
 
 
 def _texels(new: View, place: Place) -> tuple[int, int]:
@@ -105,4 +104,4 @@ def _token_shape(x: View, axis: int) -> tuple[int, ...]:
 
 
 def _tokens_first(x: View, axis: int) -> View:
-    return x.transpose([axis, *range(axis), *range(axis + 1, x.rank)])
+    return x.view(x.desc.move_axis(axis, 0))

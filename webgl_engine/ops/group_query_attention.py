@@ -20,6 +20,8 @@ from webgl_engine.textures.tensor import View
 @operator("Lengths", domain=FUSED_DOMAIN, host=["seqlens_k", "total"])
 def lengths(ctx: OpContext, seqlens_k: Array, total: Array) -> tuple[View, View]:
     """Where runtime/prologue.py cannot work them out before the run."""
+    # Fed lengths would steer the recording. This way they are sizes in the next one.
+    ctx.stop_recording()
     return ctx.constant(seqlens_k.reshape(-1)), ctx.constant(summarize_lengths(seqlens_k, total))
 
 

@@ -39,7 +39,7 @@ class RunSignature:
         home = isinstance(value, View) and value.storage.home
         if home and home.room:
             desc, places = value.desc, self._places
-            kind = home.dtype, home.spec, home.shape, desc.shape, desc.strides, desc.offset
+            kind = desc.dtype, home.spec, home.shape, desc.shape, desc.strides, desc.offset
             if (first := self._caches.setdefault(kind, name)) is not name:
                 self.twins[name] = first
                 return places.setdefault(value.storage, len(places)), first
@@ -94,6 +94,10 @@ class Numbers:
 
         def stand_in(tensor: View) -> View:
             storage = tensor.storage
+            if (axis := _token_axis(tensor)) is not None:
+                stored = TensorDesc(tensor.dtype, next(groups)).move_axis(axis, 0).shape
+                storage = copies.setdefault(storage, _without_data(storage, stored))
+                return storage.view(TensorDesc(tensor.dtype, stored).move_axis(0, axis))
             if storage.origin is Origin.RUN:
                 copy = _without_data(storage, next(groups))
                 storage = copies.setdefault(storage, copy)
@@ -122,9 +126,12 @@ class Numbers:
             return (
                 value if value is None else tuple([self._take(f"{name}[{i}]", x) for i, x in items])
             )
-        storage, desc, is_plain = value.storage, value.desc, _is_plain(value)
+        storage, desc, axis = value.storage, value.desc, _token_axis(value)
+        is_plain = axis is not None or _is_plain(value)
         groups: list[tuple[str, Sequence[int]]] = []
-        if storage.origin is Origin.RUN:
+        if axis is not None:
+            groups += [("shape", desc.shape)]
+        elif storage.origin is Origin.RUN:
             groups += [("shape" if is_plain else "stored_shape", storage.shape)]
         elif _is_short(storage):
             groups += [("values", to_words(storage.array()))]
@@ -137,7 +144,7 @@ class Numbers:
         for part, numbers in groups:
             self._groups.append((name, part, len(numbers)))
             self.numbers += numbers
-        return self.signature.kind_of(storage), is_plain, desc.dtype, desc.rank
+        return self.signature.kind_of(storage), is_plain, desc.dtype, desc.rank, axis
 
 
 def _is_short(storage: Storage) -> bool:
@@ -149,6 +156,17 @@ def _is_short(storage: Storage) -> bool:
 def _is_plain(tensor: View) -> bool:
     shape, desc = tensor.storage.shape, tensor.desc
     return (desc.shape, desc.strides, desc.offset) == (shape, row_major_strides(shape), 0)
+
+
+def _token_axis(tensor: View) -> int | None:
+    """The axis that a cache stores first. With it, its shape says all about it."""
+    storage, desc = tensor.storage, tensor.desc
+    if storage.home and storage.home.room and desc.rank == len(storage.shape):
+        whole = TensorDesc(desc.dtype, storage.shape)
+        for axis in reversed(range(desc.rank)):
+            if desc.shape[axis] == whole.shape[0] and desc == whole.move_axis(0, axis):
+                return axis
+    return None
 
 
 def _digits(distances: Sequence[int], steps: Shape) -> list[int]:

@@ -172,6 +172,11 @@ class TensorDesc:
         order = _permutation(None if axes is None else tuple(axes), len(self.shape))
         return self._with(map(self.shape.__getitem__, order), map(self.strides.__getitem__, order))
 
+    def move_axis(self, source: int, target: int) -> "TensorDesc":
+        order = list(range(len(self.shape)))
+        order.insert(target, order.pop(source))
+        return self.transpose(order)
+
     def broadcast_to(self, shape: Sequence[int], keep_last: int = 0) -> "TensorDesc":
         """Stretch by stride 0. With `keep_last`, that many axes stay as they are after `shape`."""
         target = (*shape, *self.shape[len(self.shape) - keep_last :])
