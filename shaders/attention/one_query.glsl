@@ -1,75 +1,84 @@
 {# Attention for one query, as when text is generated. A work group takes one row (a head of a batch
    entry) through `span` keys. Its threads form TEAMS teams, each of which reads whole keys and values
    side by side and keeps a softmax of its own. With `new_k` and `new_v`, the last key and value are
-   not in the cache yet: they are rotated and appended here. See kernels/one_query.py. #}
+   not in the cache yet: the first team rotates and appends them. See kernels/one_query.py. #}
 {% from "attention/rotary" import rotation %}
 {% set appends = "new_k" in inputs %}
 const int LANES = {{ lanes }}, TEAMS = {{ teams }}, EACH = {{ each }}, KEYS = TEAMS * EACH;
 const int HEAD_QUADS = {{ head_quads }}, VALUE_QUADS = {{ value_quads }};
 layout(local_size_x = {{ lanes * teams }}) in;
 
-// The odd stride avoids bank conflicts.
-shared float products[KEYS][LANES | 1];
+shared vec4 query[LANES];
+// The last line is the new key's. The odd stride avoids bank conflicts.
+shared float products[KEYS + 1][LANES | 1];
 shared float scores[KEYS];
 shared vec4 sums[TEAMS][LANES];
 shared vec2 peaks_and_totals[TEAMS];
+
+int row, team, key_quad, value_quad, key_start, value_start, end;
+vec4 own_keys[EACH], own_values[EACH];
 
 {% if turn %}{{ rotation(turn, inputs, ["q", "new_k"]) }}{% endif %}
 
 {% include "attention/weight" %}
 
-void compute(int group) {
-    int rows = q_shape[0], part = group / rows, row = group - part * rows;
-    int id = int(gl_LocalInvocationID.x), team = id / LANES, lane = id - team * LANES;
-    int keys = k_shape[1], start = part * span, end = min(start + span, keys);
-    int key_quad = min(lane, HEAD_QUADS - 1), value_quad = min(lane, VALUE_QUADS - 1);
-{% if turn %}
-    int position = position_of(row / heads, 0);
-    vec4 query = rotated_q(q_row(row, 0), key_quad, position);
-{% else %}
-    vec4 query = get4_q(row, 0, key_quad);
+// All of a step's fetches come together, so that they wait for memory together.
+void fetch(int first) {
+    int key = first + team;
+{% for i in range(each) %}
+    own_keys[{{ i }}] = key < end ? k_quad(key_start + k_group1(key), key_quad) : vec4(0);
+    own_values[{{ i }}] = key < end ? v_quad(value_start + v_group1(key), value_quad) : vec4(0);
+    key += TEAMS;
+{% endfor %}
+}
+
+float score_of(int line, int key) {
+    float score = 0.0;
+    for (int quad = 0; quad < HEAD_QUADS; quad++) score += products[line][quad];
+    score *= scale;
+{% if capped %}
+    score = softcap * tanh_of(score / softcap);
 {% endif %}
-    vec4 new_key = vec4(0), new_value = vec4(0);
-    int cached = min(end, keys{{ " - 1" if appends }});
+    return score{{ " + get_mask(row, 0, key)" if "mask" in inputs }};
+}
+
+void compute(int group) {
+    int id = int(gl_LocalInvocationID.x), lane = id % LANES, keys = k_shape[1];
+    int part = {{ "group / q_shape[0]" if split else "0" }}, start = part * span;
+    row = group - part * q_shape[0], team = id / LANES;
+    key_quad = min(lane, HEAD_QUADS - 1), value_quad = min(lane, VALUE_QUADS - 1);
+    key_start = k_row(row, 0), value_start = v_row(row, 0);
+    end = min(start + span, keys{{ " - 1" if appends }});
+    fetch(start);
+
+    vec4 new_value = vec4(0);
+    if (team == 0) {
+{% if turn %}
+        int position = position_of(row / heads, 0);
+{% endif %}
+        vec4 own = {{ "rotated_q(q_row(row, 0), key_quad, position)" if turn else "get4_q(row, 0, key_quad)" }};
 {% if appends %}
-    if (end == keys && team == (keys - 1) % TEAMS) {
         int line = row / sharing;
-        new_key = {{ "rotated_new_k(new_k_row(line), key_quad, position)" if turn else "get4_new_k(line, key_quad)" }};
+        vec4 new_key = {{ "rotated_new_k(new_k_row(line), key_quad, position)" if turn else "get4_new_k(line, key_quad)" }};
         new_value = get4_new_v(line, value_quad);
-        if (row == line * sharing) {
+        products[KEYS][lane] = dot(own, new_key);
+        if (part == 0 && row == line * sharing) {
             if (lane < HEAD_QUADS) store_keys((first_line + line) * HEAD_QUADS + lane, new_key);
             if (lane < VALUE_QUADS) store_values((first_line + line) * VALUE_QUADS + lane, new_value);
         }
-    }
 {% endif %}
+        query[lane] = own;
+    }
+    barrier();
 
     float peak = -INFINITY, total = 0.0;
     vec4 sum = vec4(0);
     for (int first = start; first < end; first += KEYS) {
-        // All the fetches come first, so that they wait for memory together.
 {% for i in range(each) %}
-        int key{{ i }} = first + team + {{ i }} * TEAMS;
-        vec4 k{{ i }} = new_key, v{{ i }} = vec4(0);
-        if (key{{ i }} < cached) k{{ i }} = get4_k(row, key{{ i }}, key_quad), v{{ i }} = get4_v(row, key{{ i }}, value_quad);
-        else if (key{{ i }} == cached) v{{ i }} = new_value;
-{% endfor %}
-{% for i in range(each) %}
-        products[team + {{ i }} * TEAMS][lane] = dot(query, k{{ i }});
+        products[team + {{ i }} * TEAMS][lane] = dot(query[lane], own_keys[{{ i }}]);
 {% endfor %}
         barrier();
-
-        if (id < KEYS) {
-            float score = 0.0;
-            for (int quad = 0; quad < HEAD_QUADS; quad++) score += products[id][quad];
-            score *= scale;
-{% if capped %}
-            score = softcap * tanh_of(score / softcap);
-{% endif %}
-{% if "mask" in inputs %}
-            score += get_mask(row, 0, min(first + id, keys - 1));
-{% endif %}
-            scores[id] = first + id < end ? score : -INFINITY;
-        }
+        if (id < KEYS) scores[id] = first + id < end ? score_of(id, first + id) : -INFINITY;
         barrier();
 
         float old_peak = peak;
@@ -81,19 +90,22 @@ void compute(int group) {
         total *= weight, sum *= weight;
 {% for i in range(each) %}
         weight = weight_of(score{{ i }}, peak);
-        total += weight, sum += weight * v{{ i }};
+        total += weight, sum += weight * own_values[{{ i }}];
 {% endfor %}
+        if (first + KEYS < end) fetch(first + KEYS);
     }
 
-    // The teams join their softmaxes, in a fixed order.
+    // The first team joins the softmaxes, in a fixed order. The first part adds what has no team.
     if (lane == 0) peaks_and_totals[team] = vec2(peak, total);
     sums[team][lane] = sum;
     barrier();
     if (id < VALUE_QUADS) {
         float sink = {{ "part == 0 ? get_sinks(row) : " if "sinks" in inputs }}-INFINITY;
-        peak = sink;
+        float newest = {{ "part == 0 ? score_of(KEYS, keys - 1) : " if appends }}-INFINITY;
+        peak = max(sink, newest);
         for (int other = 0; other < TEAMS; other++) peak = max(peak, peaks_and_totals[other].x);
-        total = weight_of(sink, peak), sum = vec4(0);
+        total = weight_of(sink, peak) + weight_of(newest, peak);
+        sum = part == 0 ? weight_of(newest, peak) * new_value : vec4(0);
         for (int other = 0; other < TEAMS; other++) {
             float weight = weight_of(peaks_and_totals[other].x, peak);
             total += weight * peaks_and_totals[other].y, sum += weight * sums[other][id];

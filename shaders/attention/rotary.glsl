@@ -13,18 +13,20 @@ int position_of(int entry, int token) {
 
 vec4 rotated_{{ x }}(int row, int quad, int position) {
     const int QUADS = {{ turn.pairs // 4 }};
+    // Without a branch, no fetch waits for another.
+    int turned = min(quad, 2 * QUADS - 1);
     vec4 own = {{ x }}_quad(row, quad);
-    if (quad >= 2 * QUADS) return own;
     {% if turn.interleaved %}
-    vec4 c = get4_cosines(position, quad >> 1), s = get4_sines(position, quad >> 1);
+    vec4 c = get4_cosines(position, turned >> 1), s = get4_sines(position, turned >> 1);
     vec4 across = vec4(-own.y, own.x, -own.w, own.z);
-    return (quad & 1) == 0 ? own * c.xxyy + across * s.xxyy : own * c.zzww + across * s.zzww;
+    vec4 result = (quad & 1) == 0 ? own * c.xxyy + across * s.xxyy : own * c.zzww + across * s.zzww;
     {% else %}
     bool is_first = quad < QUADS;
-    int angles = is_first ? quad : quad - QUADS;
+    int angles = is_first ? quad : turned - QUADS;
     vec4 other = {{ x }}_quad(row, is_first ? quad + QUADS : angles);
-    return own * get4_cosines(position, angles) + (is_first ? -other : other) * get4_sines(position, angles);
+    vec4 result = own * get4_cosines(position, angles) + (is_first ? -other : other) * get4_sines(position, angles);
     {% endif %}
+    return quad == turned ? result : own;
 }
   {% endfor %}
 {% endmacro %}

@@ -86,7 +86,7 @@ def attend(
         },
         uniforms=uniforms,
         work_groups=parts * rows,
-        iterations=ceil_div(span, step) * (head_quads + 2) + 2 * teams,
+        iterations=ceil_div(span, step) * (head_quads + 2) + head_quads + 2 * teams,
         flops=2 * rows * keys * (head + width),
         also_stores=("keys", "values") if token else (),
     )

@@ -159,17 +159,18 @@ class Recording:
             )
             uploaded.append(data)
             textures[place] = data.name
-        sampled = {textures[place] for place in self._sources}
+        sampled, results = {textures[place] for place in self._sources}, []
         for slot, past, growth in zip(sized.results, self._pasts, sized.growths, strict=True):
             if growth is None:
                 data = handler.allocate(TextureData.like(slot))
             else:
-                data = grow(
-                    handler, None if past is None else inputs[past].home, slot, growth, sampled
-                )
+                home = None if past is None else inputs[past].home
+                data = grow(handler, home, slot, growth, sampled)
             textures.append(data.room.texture if data.room else data.name)
-            storages.append(Storage.lying_in(data))
+            results.append(data)
         handler.execute(commands, textures, sized.filling)
+        # From here on, the GPU works beside Python.
+        storages += map(Storage.lying_in, results)
         if self._verdict is not None:
             ctx.await_verdict(storages[self._verdict].view(), sized.shader_checks)
         return {name: _rebuild(item, storages) for name, item in sized.values}

@@ -43,7 +43,9 @@ class Stretch:
         if found is None or not found[0].is_steered_alike(signature.storages):
             numbers = Numbers(signature)
             found = self._fitting(numbers) or self._new(numbers, record)
-            self._known[signature.key] = found
+            # A decoder's caches have a new length in every run.
+            if not signature.twins:
+                self._known[signature.key] = found
         self._last_used[found[0]] = next(self._clock)
         return found
 
