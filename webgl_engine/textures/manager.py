@@ -1,6 +1,5 @@
 """The tensor manager: which texture belongs to which tensor, and to whom."""
 
-import functools
 import itertools
 import logging
 from collections.abc import Callable, Hashable, Sequence
@@ -199,12 +198,11 @@ class TensorManager:
             return array
 
     def start_download(self, tensor_id: int, out: Array) -> Download:
-        """Start to fill `out` with the texture's first bytes."""
-        with self._context:
-            texture = self.texture(tensor_id)
-            encodes = texture.format.code == "f4" and not self._context.capabilities.float_readback
-            download = EncodedDownload if encodes else Download
-            return download(self._context, self._entry(tensor_id).pool, texture, out)
+        """Start to fill `out` with the texture's first bytes. The context must be current."""
+        texture = self.texture(tensor_id)
+        encodes = texture.format.code == "f4" and not self._context.capabilities.float_readback
+        download = EncodedDownload if encodes else Download
+        return download(self._context, self._entries[tensor_id].pool, texture, out)
 
     def texture(self, tensor_id: int) -> Texture:
         if texture := self._entry(tensor_id).texture:
@@ -218,16 +216,12 @@ class TensorManager:
     def lend(
         self, owner: Hashable, specs: Sequence[TextureSpec], use: Callable[[list[int]], None]
     ) -> None:
-        """Call `use` with the names of scratch textures; once more, if memory had run out."""
-        with self._context:
-            pool, borrowed = self._pool(owner), []
-            try:
-                for spec in specs:
-                    borrowed.append(pool.texture(spec, briefly=True, scratch=True))
-                pool.with_room(functools.partial(use, [texture.name for texture in borrowed]))
-            finally:
-                for texture in borrowed:
-                    pool.give_back(texture, scratch=True)
+        """Call `use` with the names of scratch textures; once more, if memory had run out.
+
+        The context must be current.
+        """
+        pool = self._pool(owner)
+        pool.with_room(lambda: use(pool.scratch(specs)))
 
     def transfer(self, tensor_id: int, owner: Hashable) -> None:
         """Give the id another owner. Its texture still goes back to the pool that it came from."""
@@ -305,8 +299,9 @@ class Lease:
 
 
 def _discard(manager: TensorManager, tensor_id: int) -> None:
-    if tensor_id in manager:
-        manager.release(tensor_id)
+    """A deferred task, so the context is current."""
+    if entry := manager._entries.pop(tensor_id, None):
+        manager._vacate(entry)
 
 
 def _serves(texture: Texture, spec: TextureSpec) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from webgl_engine.codegen.formats import FLAT, TexelFormat, TextureSpec
@@ -47,6 +47,8 @@ class Pool:
         # Textures by format, row length and whether they are scratch, then by capacity.
         self._textures: dict[tuple[TexelFormat, int, bool], dict[int, _Shelf[Texture]]] = {}
         self._buffers: _Shelf[StagingBuffer] = OrderedDict()
+        # The last request for scratch, and its answer. A run mostly repeats the one before.
+        self._scratch: tuple[Sequence[TextureSpec], list[Texture], list[int]] | None = None
         self._used_in_run: set[Texture | StagingBuffer] = set()
         self._oversized: set[Texture | StagingBuffer] = set()
         self._oversized_bytes = 0
@@ -83,6 +85,23 @@ class Pool:
             return self._hand_out(self.new_texture(spec, roomy=True))
         logger.debug("reusing texture %d for %d texels", texture.name, texels)
         return self._hand_out(texture)
+
+    def scratch(self, specs: Sequence[TextureSpec]) -> list[int]:
+        """The names of textures for one plan. They stay idle, so use them before any other call."""
+        if self._scratch and self._scratch[0] is specs and self._marks_runs:
+            for texture in self._scratch[1]:
+                self._idle.move_to_end(texture)
+                self._count(texture)
+            return self._scratch[2]
+        textures = []
+        try:
+            for spec in specs:
+                textures.append(self.texture(spec, briefly=True, scratch=True))
+        finally:
+            for texture in textures:
+                self.give_back(texture, scratch=True)
+        self._scratch = specs, textures, [texture.name for texture in textures]
+        return self._scratch[2]
 
     def new_texture(self, spec: TextureSpec, *, roomy: bool = False) -> Texture:
         """A texture that does not count towards a run, such as a weight's."""
@@ -159,6 +178,7 @@ class Pool:
     def _delete(self, resource: Texture | StagingBuffer) -> None:
         self._take(resource)
         self._used_in_run.discard(resource)
+        self._scratch = None
         resource.delete(self._context)
 
     def _lend_oversized(self, texture: Texture) -> Texture | None:
@@ -171,13 +191,15 @@ class Pool:
     def _hand_out(self, resource: Resource) -> Resource:
         if resource in self._idle:
             self._take(resource)
+        self._count(resource)
+        return resource
+
+    def _count(self, resource: Texture | StagingBuffer) -> None:
         if resource not in self._used_in_run:
             self._used_in_run.add(resource)
             self._run_bytes += resource.byte_size
-            self._limit = max(
-                self._limit, self._run_bytes + self._run_bytes // 4 * self._marks_runs
-            )
-        return resource
+            if (limit := self._run_bytes + self._run_bytes // 4 * self._marks_runs) > self._limit:
+                self._limit = limit
 
     def _take(self, resource: Texture | StagingBuffer) -> None:
         del self._idle.pop(resource)[resource]
