@@ -2,7 +2,7 @@
 
 {% macro function(expression) %}
 // The same value, out of the optimiser's sight: it cannot know that the uniform is not negative.
-// NVIDIA's driver 580 has miscompiled a tiled kernel that added here; test_products.py has the case.
+// Not `+`, which NVIDIA's driver 580 miscompiles in one tiled kernel: see docs/architecture.md.
 float opaque(float value) { return intBitsToFloat(floatBitsToInt(value) ^ (first_work_group >> 31)); }
   {% if "double" in (expression.parameter_types + expression.statements) | join %}
 double opaque(double value) { return packDouble2x32(unpackDouble2x32(value) ^ uint(first_work_group >> 31)); }

@@ -143,3 +143,16 @@ def test_uploaded_indices_need_no_shader_to_check_them(device):
             session.run(None, {"i": wrong})
         first = wrong.view(wrong.desc.slice(0, 0, 1))
         assert_same(session.run(None, {"i": first}), [TABLE[5:]])
+
+
+def test_indices_that_follow_from_a_shape_need_none_either(device):
+    """As transformers' attention masks look up each token."""
+    nodes = [
+        node("Shape", "x", "shape"),
+        node("Expand", "places shape", "spread"),
+        node("GatherElements", "x spread", axis=1),
+    ]
+    weights = {"places": np.arange(100)[::-1].copy()}
+    assert check(device, nodes, {"x": normal(40, 100)}, weights) == check(
+        device, nodes, {"x": normal(2, 100)}, weights
+    )

@@ -17,11 +17,15 @@ from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.contracts import enforce
 from webgl_engine.ops.registry import Operator, Value
 from webgl_engine.runtime.values import from_host, map_tensors, unwrap
+from webgl_engine.tensors.dtypes import INT64
 from webgl_engine.tensors.words import has_words
 from webgl_engine.textures.tensor import Origin, Storage, View
 
 # What operators and the reference evaluator raise for inputs that make no sense to them.
 _REFUSALS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError)
+
+# The host checks indices that it has worked out once, where a shader would in every run.
+_MAX_HOST_INDICES = 1 << 14
 
 
 class Runner(Protocol):
@@ -119,13 +123,15 @@ class Instruction:
                 return None
         if self._host_function is None or (not pin and any(x.desc.is_symbolic for x in given)):
             return None
-        if any(max(x.size, prod(x.storage.shape)) > MAX_HOST_ELEMENTS for x in given):
+        are_indices = all(x.dtype == INT64 and x.storage.words is None for x in given)
+        most = _MAX_HOST_INDICES if are_indices else MAX_HOST_ELEMENTS
+        if any(max(x.size, prod(x.storage.shape)) > most for x in given):
             return None
         try:
             if not pin and any(x.storage.words is not None for x in given):
                 return self._on_symbols(self._host_function, arguments)
             arrays = [x and x.on_host() for x in arguments]
-            results = self._host_function(*arrays, max_elements=MAX_HOST_ELEMENTS)
+            results = self._host_function(*arrays, max_elements=most)
         except EngineError:
             # The reference evaluator lacks some opsets. The operator names a real fault itself.
             if self._operator is None:
