@@ -16,7 +16,9 @@ from webgl_engine.textures.tensor import View
 # Each row expands the weights anew, so with more of them the tiled products win.
 MAX_ROWS = 4
 
+# These figures, and those of `share_out`, were the best of those timed on an H100.
 _MAX_THREADS, _MIN_THREADS = 512, 64
+_DEEP = 2048
 # It takes about this many to keep a processor's share of the memory busy.
 _THREADS_PER_PROCESSOR = 1024
 
@@ -95,16 +97,18 @@ def matvec(
 def share_out(ctx: OpContext, weights: Weights, width: int, gated: bool) -> Shares:
     """For a result of `width` quads."""
     format = weights.format
-    # A run is several fetches that are under way at once, and has one scale.
-    run = 4 if format and format.gguf else 8
+    # A run has one scale. Short ones are quickest, but a deep sum gains by fetching fewer scales.
+    run = 4
     if format and not format.gguf:
-        run = next((n for n in (32, 16, 8) if format.block % n == 0), 4)
+        lengths = (16, 8) if weights.depth >= _DEEP else (8,)
+        run = next((length for length in lengths if format.block % length == 0), 4)
     if not ctx.uses_work_groups:
-        return Shares(8, 1, 1, min(run, 16))
+        return Shares(8, 1, 1, run)
     processors = ctx.capabilities.processors
     # Two quads share each fetch of the row.
     each = 2 if width >= 32 * processors and not gated else 1
-    across = 8 if width >= 16 * processors else 4
+    # Eight texels fill a cache line, but leave fewer work groups.
+    across = 8 if width >= (16 if format else 2) * processors else 4
     wanted = _THREADS_PER_PROCESSOR * processors * each // width
     most = max(min(wanted, _MAX_THREADS // across), _MIN_THREADS // across)
     runs = ceil_div(weights.depth, run)
