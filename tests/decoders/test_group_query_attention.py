@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, make_model, normal, run_onnxruntime
+from support import assert_same, make_model, node, normal, run_onnxruntime
 from tiny_decoders import HEADS, SHARED, TABLES, WIDTH, group_query, new_tokens, with_microsoft
 
 import webgl_engine as we
@@ -168,3 +168,13 @@ SHORT_TABLES = {name: table[:4] for name, table in TABLES.items()}
 def test_wrong_feeds(compute_device, feeds, message):
     with pytest.raises(InvalidArgumentError, match=message):
         run_once(compute_device, feeds)
+
+
+@pytest.mark.slow
+def test_a_position_that_only_the_gpu_has_is_checked(device):
+    feeds = step(1, [3], 3, extras=["positions"]) | past(2)
+    with we.InferenceSession(model_for(feeds), device=device, fallback="error") as session:
+        negate = make_model(node("Neg", "x"), {"x": feeds["positions"]})
+        (wrong,) = we.InferenceSession(negate, device=device).run_tensors(None, {"x": [[-2048]]})
+        with pytest.raises(InvalidArgumentError, match="position 2048"):
+            session.run(None, feeds | {"positions": wrong})

@@ -212,3 +212,17 @@ def test_a_decoder_in_a_branch(device, copies):
             recordings.append(device.stats().recordings)
     assert recordings[2] == recordings[-1]
     assert not copies
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_a_cache_that_needs_a_wider_texture(device, dtype):
+    """On the limited device, the usual width holds 512 of these tokens."""
+    whole = (normal(515, 4096) * 40).astype(dtype)
+    feeds = {"past": whole[:510], "new": whole[:1]}
+    model = make_model(node("Concat", "past new", axis=0), feeds)
+    with we.InferenceSession(model, device=device, fallback="error") as session:
+        caches = [we.Tensor(feeds["past"]).to(device)]
+        for held in range(510, 515):
+            caches += session.run_tensors(None, {"past": caches[-1], "new": whole[held : held + 1]})
+    assert_same(on_host(caches), [whole[:held] for held in range(510, 516)], 0, 0)
