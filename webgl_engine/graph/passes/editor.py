@@ -40,6 +40,7 @@ class Editor:
         self.constants: ChainMap[str, Constant] = (
             parent.constants.new_child(graph.constants) if parent else ChainMap(graph.constants)
         )
+        self._main: Editor = parent._main if parent else self
         self._producers: dict[str, Node] = {}
         self._uses: Counter[str] = Counter()
 
@@ -122,6 +123,14 @@ class Editor:
     def new_constant(self, hint: str, constant: Constant) -> str:
         name = self.names.fresh(hint)
         self.define(name, constant)
+        return name
+
+    def name_of(self, constant: Constant, if_new: str = "") -> str:
+        """A new one is defined in the main graph, so that all subgraphs find the same."""
+        visible = (item for scope in self.constants.maps for item in scope.items())
+        name = next((name for name, other in visible if other is constant), "")
+        if not name:
+            self._main.define(name := if_new or self.names.fresh("weights"), constant)
         return name
 
     def new_value(self, hint: str, dtype: DType, shape: tuple[int | None, ...] | None) -> str:
