@@ -107,7 +107,8 @@ class Tensor(View):
         if self.storage.load:
             array = self.on_host().copy()
         else:
-            with InferenceHandler(device_of(self)) as handler:
+            device = cast(Device, device_of(self))
+            with device.context, InferenceHandler(device) as handler:
                 array = handler.read(self)
         if release:
             self.dispose()

@@ -3,11 +3,10 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 from math import prod
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from cachetools import LRUCache
@@ -23,12 +22,11 @@ from webgl_engine.plans.plan import Filling, Plan, make_plan
 from webgl_engine.plans.steps import Operand, build_step
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import INT32, INT64, Array, DType, Shape, as_dtype
-from webgl_engine.tensors.resizing import filled
-from webgl_engine.tensors.sizes import derive, same
-from webgl_engine.textures.host_arrays import HostArrays
+from webgl_engine.tensors.sizes import same
 from webgl_engine.textures.manager import DeviceLike, Lease, TensorManager
 from webgl_engine.textures.tape import Tape
 from webgl_engine.textures.tensor import Origin, Storage, Table, TextureData, View, converted
+from webgl_engine.textures.timing import Timing, timings_of
 from webgl_engine.textures.verdicts import Verdict
 
 # Each input size may cut another slice from a weight, so the copies of one tensor need a bound.
@@ -36,16 +34,6 @@ from webgl_engine.textures.verdicts import Verdict
 _MAX_COPIES = 32
 # The key of the first copy that holds all of a tensor's values.
 _WHOLE = "whole"
-
-
-class Timing(NamedTuple):
-    """What one step cost. `byte_count` counts each of its textures once."""
-
-    label: str
-    shader: str
-    seconds: float
-    flops: int
-    byte_count: int
 
 
 class InferenceHandler:
@@ -66,11 +54,10 @@ class InferenceHandler:
         # By tensor, then by view and layout. It ends with the last view of the tensor.
         self._cache = weakref.WeakKeyDictionary[Storage, LRUCache[Hashable, Any]]()
         self._handed_out = weakref.WeakValueDictionary[Hashable, TextureData]()
-        self._host_arrays = HostArrays()
         self.tape: Tape | None = None
         self.timings: list[Timing] | None = None
         # Whether the caller is to keep the results of the run under way on the GPU.
-        self._keeps_results = True
+        self.keeps_results = True
         # The node that the programs belong to.
         self.label = ""
         self._has_device = not isinstance(device, Capabilities)
@@ -150,7 +137,7 @@ class InferenceHandler:
     ) -> TextureData:
         """Give the data its texture, and upload the values of a `source` on the host to it."""
         is_weight = source is not None and source.storage.origin is Origin.MODEL
-        brief = brief or (source is None and not self._keeps_results)
+        brief = brief or (source is None and not self.keeps_results)
         values = None if source is None else data.layout.arrange(source.on_host())
         number = self.manager.allocate(self._owner, data, values, pooled=not is_weight, brief=brief)
         data.lease, data.awaits_upload = Lease(self.device, number), False
@@ -165,11 +152,13 @@ class InferenceHandler:
             if values.size and values.dtype in (INT32, INT64):
                 tensor.storage.extremes = np.array([values.min(), values.max()])
         assert home.lease is not None
-        home.lease.outlive_owner(self.device)
-        # The storage may be a feed's, which a failed check of this run must not spoil.
-        storage = Storage.lying_in(home) if verdicts else tensor.storage
-        storage.verdicts = verdicts or storage.verdicts
-        return storage.view(tensor.desc)
+        if not home.lease.is_ownerless or home.lease.device is not self.device:
+            home.lease.outlive_owner(self.device)
+        if verdicts:
+            # The storage may be a feed's, which a failed check of this run must not spoil.
+            tensor = Storage.lying_in(home).view(tensor.desc)
+            tensor.storage.verdicts = verdicts
+        return tensor
 
     # Running
 
@@ -192,9 +181,13 @@ class InferenceHandler:
         """The same for a "block" program, which has several outputs."""
         like = program.dtype, program.shape, program.layout
         outputs = [self.new_data(*like) for _ in range(MAX_TARGETS)]
+        self.write(program, inputs, outputs)
+        return [Storage.lying_in(data).view() for data in outputs]
+
+    def write(self, program: Program, inputs: Sequence[View], outputs: list[TextureData]) -> None:
+        """Run a program into what `new_data` gave."""
         with self.active():
             self._write(program, inputs, outputs)
-        return [Storage.lying_in(data).view() for data in outputs]
 
     @contextlib.contextmanager
     def recording(self, tape: Tape) -> Iterator[None]:
@@ -220,17 +213,14 @@ class InferenceHandler:
         def run(scratch: list[int]) -> None:
             if self.timings is None:
                 return commands.run([*textures, *scratch], words)
-            seconds = iter(commands.run_timed([*textures, *scratch], words))
-            for label, shader, count, flops, used in filled(plan.costs, values):
-                total = sum(itertools.islice(seconds, count))
-                byte_count = sum(spec.texels * spec.format.texel_bytes for spec in used)
-                self.timings.append(Timing(label, shader, total, flops, byte_count))
+            seconds = commands.run_timed([*textures, *scratch], words)
+            self.timings += timings_of(plan, values, seconds)
 
         if plan.commands:
             self.manager.lend(self._owner, specs, run)
 
     def begin_run(self, *, keeps_results: bool) -> None:
-        self._keeps_results = keeps_results
+        self.keeps_results = keeps_results
         self.manager.begin_run(self._owner)
 
     # Reading
@@ -258,14 +248,17 @@ class InferenceHandler:
         if data is None:
             return functools.partial(np.asarray, tensor)  # Another device has to read it.
         if not data.starts_with(tensor.desc):
+            if tensor.is_cache:
+                # A cache's tokens lie first, which the host undoes sooner than a new shader.
+                stored = self.start_read(storage.view())
+                return lambda: tensor.desc.view_of(stored()).copy()
             data = self._find(tensor, UNPACKED)
-        out = self._host_arrays.empty(tensor.shape, tensor.dtype)
+        out = self.manager.host_array(data.live_id, tensor.shape, tensor.dtype)
         return self.manager.start_download(data.live_id, out).result
 
     def dispose(self) -> None:
         """Free every texture that the handler holds."""
         self._cache.clear()
-        self._host_arrays = HostArrays()
         if self._finalizer.detach() and not self.device.context.closed:
             self.manager.release_all(self._owner)
 
@@ -337,10 +330,7 @@ class InferenceHandler:
             view = TensorDesc(view.dtype, view.shape)
         elif storage.origin is not Origin.RUN and same(prod(storage.shape), 1):
             # A fixed scalar travels as a uniform.
-            if storage.words is not None:
-                return Operand(view, None, tuple(derive(_halves, storage.words.flat[0])))
-            words = np.frombuffer(storage.array().tobytes().ljust(8, b"\0"), np.int32)
-            return Operand(view, None, tuple(words.tolist()))
+            return Operand(view, None, storage.bits())
         elif whole := self._whole(storage):
             data = whole
         elif storage.load is None:
@@ -399,14 +389,12 @@ class InferenceHandler:
         if output.tensor.desc != TensorDesc(storage.dtype, storage.shape):
             raise InvalidArgumentError("a program cannot write through a view")
         if result.size:
+            if output.room:
+                # A cache shares its texture with longer and shorter ones.
+                output.lease, output.room = self.allocate(TextureData.like(output)).lease, None
             home = dataclasses.replace(output, held=None)
             self._write(program, inputs, [home])
             storage.load, storage.home, storage.version = None, home, storage.version + 1
             storage.extremes = None
             self._cache.pop(storage, None)
         return output
-
-
-def _halves(word: int) -> tuple[int, int]:
-    """The low and the high 32 bits, as uniforms hold them."""
-    return (word + 2**31) % 2**32 - 2**31, ((word >> 32) + 2**31) % 2**32 - 2**31
