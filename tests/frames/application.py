@@ -2,6 +2,11 @@
 
 import contextlib
 import ctypes
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import moderngl
 import numpy as np
@@ -90,6 +95,21 @@ def egl_application():
         ctx.gc_mode = None  # Or its objects would later be deleted from another context.
         switch(current_binding(), previous)
         ctx.release()
+
+
+def run_script(*arguments, window=False):
+    """What a Python script in this folder prints, with an X server if it needs a `window`."""
+    command, environment = [sys.executable, *arguments], {"PYTHONPATH": os.pathsep.join(sys.path)}
+    if window:
+        command = ["xvfb-run", "-a", "-s", "-screen 0 640x480x24 -noreset", *command]
+        # Xvfb has no hardware driver, so it needs Mesa's whatever the machine prefers.
+        environment |= {"__GLX_VENDOR_LIBRARY_NAME": "mesa", "SDL_VIDEODRIVER": "x11"}
+    environment = os.environ | environment | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+    folder = Path(__file__).parent
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    # Xlib remarks on what Xvfb lacks.
+    return re.sub(r"Xlib: .*\n", "", done.stdout + done.stderr)
 
 
 def random_pixels(height, width, components=4, dtype=np.uint8, seed=0):

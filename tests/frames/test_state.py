@@ -2,11 +2,7 @@
 
 import ctypes
 import gc
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import moderngl
 import numpy as np
@@ -21,6 +17,7 @@ from application import (
     infer,
     pixels_of,
     random_pixels,
+    run_script,
     texture_of,
 )
 from gl_state import FRAGMENT, VERTEX, check_both_directions, disturbances, snapshot
@@ -29,7 +26,6 @@ import webgl_engine as we
 from webgl_engine.errors import ClosedError, DeviceError, InvalidArgumentError
 from webgl_engine.gl.platform.binding import current_binding, switch
 
-HERE = Path(__file__).parent
 DISTURBANCES = disturbances(is_old=False)
 PIXELS = random_pixels(5, 7)
 KINDS = ("Texture", "Program", "Buffer", "Framebuffer", "Sampler", "Query", "VertexArray")
@@ -63,12 +59,7 @@ def test_each_item_of_state(ctx, mode, name):
 
 @pytest.mark.parametrize("mode", ["fragment", pytest.param("compute", marks=pytest.mark.slow)])
 def test_a_glx_window(mode):
-    command = ["xvfb-run", "-a", "-s", "-screen 0 64x64x24", sys.executable, "gl_state.py", mode]
-    # Xvfb has no hardware driver, so it needs Mesa's whatever the machine prefers.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    environment["__GLX_VENDOR_LIBRARY_NAME"] = "mesa"
-    done = subprocess.run(command, cwd=HERE, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_script("gl_state.py", mode, window=True)
 
 
 def test_state_that_changes_between_frames(ctx):
@@ -202,6 +193,26 @@ def test_another_thread_gets_an_error_while_the_context_is_current_here(ctx):
         with pytest.raises(DeviceError, match="another thread"):
             thread.submit(infer, session, frame).result()
         assert_infers(session, frame)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", ["moderngl", "egl", "egl_terminated", "panda3d_headless"])
+def test_any_order_of_ending_is_silent(host):
+    assert run_script("endings.py", host) == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", ["glfw", "panda3d"])
+def test_any_order_of_ending_is_silent_in_a_window(host):
+    assert run_script("endings.py", host, window=True) == ""
+
+
+def test_closing_while_the_context_is_out_of_reach_frees_at_its_next_use(ctx):
+    with we.Device.attach(ctx) as device, ThreadPoolExecutor(1) as thread:
+        session = we.InferenceSession(NETWORK, device=device)
+        session.run(None, {"x": as_batch(PIXELS)[:, :3]})
+        thread.submit(session.close).result()
+        assert device.stats().texture_bytes == 0
 
 
 def test_use_after_the_application_released_its_context():

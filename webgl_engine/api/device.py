@@ -1,18 +1,15 @@
 """The public face of a GPU."""
 
-import contextlib
 import dataclasses
 import logging
 import numbers
-import sys
 import threading
 import weakref
-from collections.abc import Callable
 from typing import Any, Self
 
 import moderngl
 
-from webgl_engine.errors import DeviceError, InvalidArgumentError
+from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.frames.conversions import Frames
 from webgl_engine.gl.attach.guest import GuestContext
 from webgl_engine.gl.objects.context import Context
@@ -110,12 +107,8 @@ class Device:
 
     def stats(self) -> Stats:
         """A snapshot of the counters."""
-        context = self.context
-        if context.deferred and not context.closed:
-            # Where the context cannot be reached, what was dropped is still held.
-            with contextlib.suppress(DeviceError), context:
-                context.run_deferred()
-        return dataclasses.replace(context.stats)
+        self.context.collect()
+        return dataclasses.replace(self.context.stats)
 
     def finish(self) -> None:
         """Wait until the GPU has done all that it was given."""
@@ -127,8 +120,8 @@ class Device:
         """Free all that the engine has on the GPU, and the context unless it is attached."""
         self.context.close()
 
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if hasattr(self, "context") and not is_finalizing():
+    def __del__(self) -> None:
+        if hasattr(self, "context"):
             self.context.close()
 
     def __enter__(self) -> Self:

@@ -1,6 +1,8 @@
 """Between an application's textures and tensors, with no copy through the host."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -9,7 +11,7 @@ from cachetools import LRUCache
 from webgl_engine.codegen.formats import TextureSpec
 from webgl_engine.codegen.layouts import UNPACKED, Layout
 from webgl_engine.codegen.program import BY_AXES, BY_INDEX, Program, Uniform
-from webgl_engine.errors import InvalidArgumentError, LimitError
+from webgl_engine.errors import ClosedError, DeviceError, InvalidArgumentError, LimitError
 from webgl_engine.frames.pictures import Colours, Framing
 from webgl_engine.gl.attach.foreign import ForeignTextures, Picture, TextureLike
 from webgl_engine.gl.objects.commands import CommandList
@@ -37,18 +39,21 @@ class Frames:
     """A device's linked conversions and a handler for them, so that a frame loop builds nothing."""
 
     def __init__(self, device: DeviceLike) -> None:
-        self._context = device.context
-        self._handler = InferenceHandler(device)
+        self._device, self._context = device, device.context
         self._foreign = ForeignTextures(self._context)
         self._linked = LRUCache[Hashable, CommandList](_MAX_PREPARED)
         self._drawable: set[tuple[int, int]] = set()
 
+    @functools.cached_property
+    def _handler(self) -> InferenceHandler:
+        return InferenceHandler(self._device)
+
     def free_idle(self) -> None:
         """Free the textures kept for `read`. Tensors in use stay valid, and are freed later."""
         if not self._context.closed:
-            with self._context:
-                self._handler.dispose()
-                self._handler = InferenceHandler(self._handler.device)
+            with contextlib.suppress(ClosedError, DeviceError), self._context:
+                if handler := vars(self).pop("_handler", None):
+                    handler.dispose()
 
     def read(
         self, textures: Sequence[TextureLike], colours: Colours, framing: Framing

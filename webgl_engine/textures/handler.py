@@ -16,7 +16,7 @@ from webgl_engine.codegen.copies import conversion
 from webgl_engine.codegen.formats import FLAT
 from webgl_engine.codegen.layouts import UNPACKED, Layout
 from webgl_engine.codegen.program import MAX_TARGETS, Access, Program
-from webgl_engine.errors import ClosedError, InvalidArgumentError
+from webgl_engine.errors import ClosedError, DeviceError, InvalidArgumentError
 from webgl_engine.gl.objects.commands import CommandList
 from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.plans.plan import Filling, Plan, make_plan
@@ -265,7 +265,10 @@ class InferenceHandler:
         self._cache.clear()
         self._host_arrays = HostArrays()
         if self._finalizer.detach() and not self.device.context.closed:
-            self.manager.release_all(self._owner)
+            try:
+                self.manager.release_all(self._owner)
+            except DeviceError:  # The context is out of reach, and may be gone.
+                self.device.context.later(TensorManager.release_all, self.manager, self._owner)()
 
     def __enter__(self) -> Self:
         return self

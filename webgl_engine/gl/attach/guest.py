@@ -1,6 +1,5 @@
 """Working as a guest in an application's context: nothing of theirs changes or is freed."""
 
-import contextlib
 import ctypes
 import logging
 import secrets
@@ -8,7 +7,7 @@ import struct
 
 import moderngl
 
-from webgl_engine.errors import DeviceError, EngineError
+from webgl_engine.errors import DeviceError
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.attach.application import (
     binding_of,
@@ -37,9 +36,8 @@ class GuestContext(Context):
         return super().closed or is_released(self.application_context)
 
     def close(self) -> None:
-        # Leaving a block frees the textures that the application was given and has dropped.
-        with contextlib.suppress(EngineError), self:
-            pass
+        # This frees the textures that the application was given and has dropped.
+        self.collect()
         super().close()
 
     def _set_up(self) -> None:

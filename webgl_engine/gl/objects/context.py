@@ -1,7 +1,9 @@
 """An OpenGL context as the engine uses it."""
 
+import contextlib
 import ctypes
 import functools
+import sys
 import threading
 import weakref
 from collections import deque
@@ -9,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from webgl_engine.codegen.program import MAX_TARGETS
-from webgl_engine.errors import ClosedError
+from webgl_engine.errors import ClosedError, DeviceError
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.objects import interrupts
 from webgl_engine.gl.objects.programs import ProgramCache
@@ -33,6 +35,8 @@ class Context:
     """
 
     capabilities: Capabilities
+    # While Python exits, the window system may be gone, and so may this module's globals.
+    _is_exiting = staticmethod(sys.is_finalizing)
 
     def __init__(self, native: NativeContext) -> None:
         self.native, self.moderngl, self.binding = native, native.moderngl, native.binding
@@ -58,7 +62,7 @@ class Context:
     @property
     def closed(self) -> bool:
         """Whether all use has ended, so that there is nothing left to free piece by piece."""
-        return self._closed or self.gl.is_lost or is_forked()
+        return self._closed or self._is_exiting() or self.gl.is_lost or is_forked()
 
     def __enter__(self) -> None:
         turn, (system, handles) = self._turn, self.binding
@@ -105,7 +109,7 @@ class Context:
 
     def close(self) -> None:
         """Wait for the present user, then end all use. A forked child leaves the context alone."""
-        if not is_forked():
+        if not (self._is_exiting() or is_forked()):
             with self._turn.lock:
                 if not self._closed:
                     self._closed, self._turn.user = True, None
@@ -146,6 +150,12 @@ class Context:
     def run_deferred(self) -> None:
         while self.deferred:
             self.deferred.popleft()()
+
+    def collect(self) -> None:
+        """Free what was dropped. If the context is out of reach, that waits for its next use."""
+        if self.deferred and not self.closed:
+            with contextlib.suppress(ClosedError, DeviceError), self:
+                self.run_deferred()
 
     def wait_for_image_writes(self) -> None:
         """Order all that follows after the shaders that are queued, whoever queued them."""
