@@ -1,8 +1,22 @@
 // One texel of a batch of images, packed along channels, from an application's textures.
-// Each image fills a box (left, top, width, height); `fill` colours what lies around it.
-{% for source in sources %}
-uniform sampler2D source{{ loop.index0 }};
+// Each image shows a region of a source in a box (left, top, width, height), and `fill` around it.
+{% set prefix = "" if stored == "float" else "i" if stored == "int" else "u" %}
+{% set colour_type, blends = prefix ~ "vec4", stored == "float" %}
+{% for is_array, is_grey, is_srgb in sources %}
+uniform {{ prefix }}sampler2D{{ "Array" if is_array else "" }} source{{ loop.index0 }};
 {% endfor %}
+
+// Of the image that this invocation belongs to.
+ivec4 region, box;
+int source, layer;
+
+// Drivers would keep a copy of `table` in slow memory, so read the uniforms where they lie.
+void look_up(int image) {
+    region = uniform_words[3 * image + 1];
+    box = uniform_words[3 * image + 2];
+    source = uniform_words[3 * image + 3].x;
+    layer = uniform_words[3 * image + 3].y;
+}
 
 // Sampling an sRGB texture makes its values linear. This gives the stored ones back.
 vec3 srgb_as_stored(vec3 linear) {
@@ -10,48 +24,61 @@ vec3 srgb_as_stored(vec3 linear) {
     return round(255.0 * mix(curve, 12.92 * linear, lessThan(linear, vec3(0.0031308)))) / 255.0;
 }
 
-// `kind` says whether the texture is grey, and whether it is sRGB.
-vec4 pixel(sampler2D source, ivec2 size, bvec2 kind, ivec2 at) {
-    vec4 colour = texelFetch(source, ivec2(at.x, flip_y != 0 ? size.y - 1 - at.y : at.y), 0);
-    if (kind.y) colour.rgb = srgb_as_stored(colour.rgb);
-    return kind.x ? colour.rrra : colour;
+{{ colour_type }} pixel(ivec2 at) {
+    at = region.xy + ivec2(at.x, flip_y != 0 ? region.w - 1 - at.y : at.y);
+    {{ colour_type }} colour = {{ colour_type }}(0);
+{% for is_array, is_grey, is_srgb in sources %}
+    if ({{ "source == %d" % loop.index0 if loop.length > 1 else "true" }}) {
+        colour = texelFetch(source{{ loop.index0 }}, {{ "ivec3(at, layer)" if is_array else "at" }}, 0){{ ".rrra" if is_grey else "" }};
+  {% if is_srgb %}
+        colour.rgb = srgb_as_stored(colour.rgb);
+  {% endif %}
+    }
+{% endfor %}
+    return colour;
 }
 
-vec4 colour_at(sampler2D source, ivec2 size, bvec2 kind, ivec4 box, ivec2 at) {
+{% include "frames/resample" %}
+
+{% set value_type = T4 if is_exact else "vec4" %}
+{{ value_type }} colour_at(ivec2 at) {
 {% if resized %}
     at -= box.xy;
-    if (any(lessThan(at, ivec2(0))) || any(greaterThanEqual(at, box.zw))) return vec4(fill);
-    // Bilinear between pixel centres. The position is a fraction of integers, so it is exact.
-    ivec2 numerator = max((2 * at + 1) * size - box.zw, 0), denominator = 2 * box.zw;
-    ivec2 low = numerator / denominator, rest = numerator - low * denominator;
-    ivec2 high = min(low + sign(rest), size - 1);
-    vec2 weight = vec2(rest) / vec2(denominator);
-    vec4 above = mix(pixel(source, size, kind, low),
-                     pixel(source, size, kind, ivec2(high.x, low.y)), weight.x);
-    vec4 below = mix(pixel(source, size, kind, ivec2(low.x, high.y)),
-                     pixel(source, size, kind, high), weight.x);
-    return mix(above, below, weight.y);
+    if (any(lessThan(at, ivec2(0))) || any(greaterThanEqual(at, box.zw))) return {{ value_type }}(fill);
+    return {{ value_type }}(resampled(region.zw, box.zw, at));
 {% else %}
-    return pixel(source, size, kind, at);
+    return {{ value_type }}(pixel(at));
 {% endif %}
 }
 
-vec4 compute(int row, int quad) {
-    int line = row / width, image = line / height;
-    ivec2 at = ivec2(row - line * width, line - image * height);
-    vec4 colour = vec4(0.0);
-{% for is_grey, is_srgb in sources %}
-  {% set i = loop.index0 %}
-    if (image == {{ i }}) {
-        colour = colour_at(
-            source{{ i }}, ivec2(size{{ i }}[0], size{{ i }}[1]),
-            bvec2({{ is_grey | lower }}, {{ is_srgb | lower }}),
-            ivec4(box{{ i }}[0], box{{ i }}[1], box{{ i }}[2], box{{ i }}[3]), at);
-    }
-{% endfor %}
-    vec4 values = vec4(0.0);
+// `index` counts pixels from this launch's first.
+{{ T4 }} channels_at(int index) {
+    int line = index / width, image = line / height;
+    look_up(image);
+    {{ value_type }} colour = colour_at(ivec2(index - line * width, line - image * height));
+    {{ value_type }} values = {{ value_type }}(0);
 {% for component in components %}
-    values[{{ loop.index0 }}] = (colour[{{ component }}] - mean[{{ loop.index0 }}]) / std[{{ loop.index0 }}];
+  {% set c = loop.index0 %}
+    values[{{ c }}] = {{ "colour[%d]" % component if is_exact else "(colour[%d] - mean[%d]) / std[%d]" % (component, c, c) }};
 {% endfor %}
+{% if output.dtype == "uint8" and not is_exact %}
+    return uvec4(255.0 * clamp(values, 0.0, 1.0) + 0.5);
+{% else %}
     return values;
+{% endif %}
 }
+
+// Other launches write the pixels before `first_pixel` and from `end_pixel` on.
+{% if compute_stage %}
+layout(local_size_x = {{ invocations }}) in;
+void compute(int group) {
+    int index = group * {{ invocations }} + int(gl_LocalInvocationID.x);
+    if (first_pixel + index < end_pixel) store(first_pixel + index, channels_at(index));
+}
+{% else %}
+{{ T4 }} compute(int row, int quad) {
+    if (row < first_pixel || row >= end_pixel) discard;
+    // A discarded invocation may run on, and must stay within the table.
+    return channels_at(clamp(row, first_pixel, end_pixel - 1) - first_pixel);
+}
+{% endif %}

@@ -133,6 +133,18 @@ def as_batch(pixels):
     return np.ascontiguousarray(values[::-1].transpose(2, 0, 1)[None])
 
 
+def assert_close(actual, expected, atol=1e-6):
+    actual = np.asarray(actual)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
+
+
+def resized(batch, width, height):
+    sizes = {"sizes": np.array([*batch.shape[:2], height, width])}
+    model = make_model(node("Resize", "x _ _ sizes", mode="linear"), {"x": batch}, sizes)
+    return run_onnxruntime(model, {"x": batch})[0]
+
+
 def expected_from(pixels):
     return run_onnxruntime(NETWORK, {"x": as_batch(pixels)[:, :3].copy()})[0]
 

@@ -27,6 +27,8 @@ import webgl_engine as we
 VERTEX = "#version 330\nout float v; void main() { v = 1.0; gl_Position = vec4(0, 0, 0, 1); }"
 FRAGMENT = "#version 330\nout vec4 colour; void main() { colour = vec4(1); }"
 UNITS = range(32)
+# Buffer, array and multisample textures, with the names of their bindings.
+OTHER_TARGETS = {0x8C2A: 0x8C2C, 0x8C1A: 0x8C1D, 0x9100: 0x9104}
 SWITCHES = {
     "cull": 0x0B44,
     "blend": 0x0BE2,
@@ -83,7 +85,9 @@ def arm_the_switches(is_old):
 def bind_units(ctx):
     for unit in UNITS:
         ctx.texture((1, 1), 4).use(unit)
-        gl.BindTexture(0x8C2A, gl.new("Textures"))
+        for target in OTHER_TARGETS:
+            gl.BindTexture(target, gl.new("Textures"))
+    gl.BindRenderbuffer(0x8D41, gl.new("Renderbuffers"))
     ctx.texture((1, 1), 4).use(ctx.default_texture_unit)
     gl.ActiveTexture(0x84C0 + 5)
 
@@ -165,7 +169,7 @@ def snapshot(ctx, is_old=False):
     state["scissor tests"] = [gl.IsEnabledi(0x0C11, index) & 0xFF for index in range(8)]
     for unit in (*UNITS, ctx.default_texture_unit):
         gl.ActiveTexture(0x84C0 + unit)
-        state["unit", unit] = gl.get(0x8069), gl.get(0x8C2C), gl.get(0x8919)
+        state["unit", unit] = [*map(gl.get, (0x8069, 0x8919, *OTHER_TARGETS.values()))]
     gl.ActiveTexture(int(state[0x84E0][0]))
     assert gl.GetError() == 0
     return state | {"moderngl": (ctx.fbo, ctx.mglo.fbo, ctx.default_texture_unit, ctx.gc_mode)}
@@ -177,6 +181,10 @@ def check_both_directions(ctx, attach, disturbs, is_old=False):
     frame, expected = texture_of(ctx, pixels), expected_from(pixels)
     screens = [ctx.texture((7, 5), 4, dtype="f4"), ctx.texture((7, 5), 3, dtype="f2")]
     srgb = ctx.texture((7, 5), 4, internal_format=0x8C43)
+    layers = ctx.texture_array((7, 5, 1), 4, pixels.tobytes())
+    colours = [ctx.renderbuffer((7, 5), samples=4), ctx.texture((7, 5), 4, samples=4)]
+    scene = ctx.framebuffer(colours, ctx.depth_renderbuffer((7, 5), samples=4))
+    scene.clear(1.0, 0.0, 1.0, 1.0)
     words = np.arange(-2500, 2501, dtype=np.int16)  # Several rows, so that row lengths matter.
     arm_the_switches(is_old)
     for disturb in disturbs:
@@ -188,6 +196,15 @@ def check_both_directions(ctx, attach, disturbs, is_old=False):
         result = infer(session, frame)
         textures = [*(result.to_texture(into=screen) for screen in screens), result.to_texture()]
         we.Tensor.from_texture(frame, device=device, channels=4).to_texture(into=srgb)
+        layer = we.Tensor.from_texture(layers, device=device, channels=4)
+        layer.to_framebuffer(scene, attachment=1)
+        for which, shown in {
+            0: [[[1]], [[0]], [[1]], [[1]]],
+            1: as_batch(pixels),
+            "depth": 1,
+        }.items():
+            x = we.Tensor.from_framebuffer(scene, device=device, attachment=which, channels=4)
+            assert np.abs(x.numpy() - shown).max() < 1e-6
         (from_host,) = session.run(None, {"x": as_batch(pixels)[:, :3]})
         np.testing.assert_allclose(from_host, expected, atol=1e-5)
         np.testing.assert_allclose(result.numpy(), expected, atol=1e-5)
@@ -241,6 +258,10 @@ def check_in_a_window(mode):
         name = gl.texture(pixels)
         tensor = we.Tensor.from_texture(name, device=device, channels=4)
         np.testing.assert_allclose(tensor.numpy(), as_batch(pixels), atol=1e-6)
+        tensor.to_framebuffer(0, region=(1, 2, 7, 5))
+        shown = we.Tensor.from_framebuffer(0, device=device).numpy()
+        assert shown.shape == (1, 3, 8, 8)
+        np.testing.assert_allclose(shown[..., 1:6, 1:], as_batch(pixels)[:, :3], atol=1e-6)
         gl.NewList(1, 0x1300)
         with pytest.raises(we.EngineError, match="display list"):
             tensor.numpy()

@@ -100,6 +100,51 @@ def test_outputs_stay_valid_and_feed_back_as_state(ctx, mode):
         np.testing.assert_allclose([total.numpy() for total in totals[1:]], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("stage", ["compute", "fragment"])
+def test_regions_that_change_in_every_frame_build_nothing(ctx, stage, caplog):
+    scene, random = ctx.simple_framebuffer((64, 48), samples=4), np.random.default_rng(0)
+
+    def run(count):
+        x = we.Tensor.from_framebuffer(scene, device=device, size=(16, 16), letterbox=True)
+        regions = x.boxes_to_frame(random.uniform(0, 16, (count, 4)))
+        options = {"region": regions, "size": (8, 8), "antialias": True, "dtype": "uint8"}
+        crops = we.Tensor.from_framebuffer(scene, device=device, **options).astype("float32")
+        assert session.run_tensors(None, {"x": crops})[0].shape == (count, 3, 8, 8)
+        for region in regions[:2]:
+            x.to_framebuffer(scene, region=region)
+
+    with we.Device.attach(ctx, stage=stage) as device:
+        model = make_model(node("Relu", "x"), {"x": np.zeros((1, 1, 1, 1), "f4")})
+        session = we.InferenceSession(model, device=device, fallback="error")
+        for count in (40, 0, 1, 2, 40):
+            run(count)
+        before = device.stats()
+        with caplog.at_level(logging.DEBUG, "webgl_engine.gl.objects.pool"):
+            for count in random.integers(0, 41, 30):
+                run(count)
+        after = device.stats()
+    assert "created" not in caplog.text
+    assert after == dataclasses.replace(
+        before, dispatches=after.dispatches, recordings=after.recordings
+    )
+
+
+def test_large_and_small_regions_share_a_texture_unless_they_are_kept(ctx):
+    frame = ctx.texture((1024, 600), 4)
+    with we.Device.attach(ctx) as device:
+        we.Tensor.from_texture(frame, device=device)
+        large = device.stats().texture_bytes
+        kept = [we.Tensor.from_texture(frame, device=device, region=(0, 0, 2, 2))]
+        assert device.stats().texture_bytes == large
+        kept += [
+            we.Tensor.from_texture(frame, device=device, region=(0, 0, 2, 2)) for _ in range(8)
+        ]
+        for _ in range(3):
+            we.Tensor.from_texture(frame, device=device)
+            kept.append(we.Tensor.from_texture(frame, device=device, region=(0, 0, 2, 2)))
+        assert device.stats().texture_bytes < 2.1 * large
+
+
 def test_a_window_that_keeps_growing_leaves_little_idle(ctx):
     with we.Device.attach(ctx) as device:
         for side in range(40, 200, 4):
@@ -113,6 +158,7 @@ def test_closing_the_session_frees_the_textures_kept_for_frames(ctx):
         with we.InferenceSession(NETWORK, device=device) as session:
             kept = we.Tensor.from_texture(frame, device=device)
             infer(session, frame)
+            we.Tensor.from_framebuffer(ctx.framebuffer(frame), device=device)
         np.testing.assert_allclose(kept.numpy(), as_batch(pixels_of(frame))[:, :3], atol=1e-6)
         del kept
         assert device.stats().texture_bytes == 0

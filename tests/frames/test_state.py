@@ -103,6 +103,7 @@ def test_the_engine_frees_all_its_objects_and_no_others(ctx, gc_mode, ending):
     device = we.Device.attach(ctx)
     session = we.InferenceSession(NETWORK, device=device)
     result = infer(session, frame)
+    we.Tensor.from_framebuffer(framebuffer, device=device)
     assert len(gl.live("Texture")) > len(before["Texture"])
     if ending == "closed":
         device.close()

@@ -9,25 +9,20 @@ from application import (
     MODES,
     TEXTURE_2D,
     as_batch,
-    egl_application,
+    assert_close,
     gl,
     pixels_of,
     random_pixels,
+    resized,
     texture_of,
 )
-from support import make_model, node, normal, run_onnxruntime
+from support import normal
 
 import webgl_engine as we
 from webgl_engine.errors import InvalidArgumentError, LimitError
 
 PIXELS = random_pixels(5, 7)
 DTYPES = (np.uint8, np.float16, np.float32)
-
-
-@pytest.fixture(scope="module")
-def ctx():
-    with egl_application() as context:
-        yield context
 
 
 @pytest.fixture(scope="module", params=MODES)
@@ -57,17 +52,6 @@ def read(device, texture, **options):
 def write(device, array, **options):
     tensor = we.Tensor(array).to(device)
     return pixels_of(in_one_dispatch(device, lambda: tensor.to_texture(**options)))
-
-
-def assert_close(actual, expected, atol=1e-6):
-    assert actual.shape == expected.shape
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
-
-
-def resized(batch, width, height):
-    sizes = {"sizes": np.array([*batch.shape[:2], height, width])}
-    model = make_model(node("Resize", "x _ _ sizes", mode="linear"), {"x": batch}, sizes)
-    return run_onnxruntime(model, {"x": batch})[0]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -205,7 +189,6 @@ def test_what_cannot_be_read_is_refused(ctx, device):
     for texture, options, message in [
         (multisampled, {}, "multisampled"),
         (multisampled.glo, {}, "multisampled"),
-        (ctx.texture((4, 4), 4, dtype="u1"), {}, "integers"),
         (ctx.texture3d((2, 2, 2), 4), {}, "Texture3D"),
         (released, {}, "released"),
         (99999, {}, "no texture 99999"),
@@ -234,6 +217,7 @@ def test_what_cannot_be_written_is_refused(ctx, device):
         (normal(1, 5, 5, 7), {}, "1 to 4 channels"),
         (image.astype(np.float64), {}, "float64"),
         (image, {"into": ctx.texture((5, 7), 4)}, "width and height"),
+        (image, {"into": ctx.texture((7, 5), 4, dtype="u1")}, "integers"),
         (image, {"into": ctx.depth_texture((7, 5))}, "colour texture"),
         (image, {"into": ctx.texture((7, 5), 4), "dtype": "f1"}, "new texture"),
         (image, {"channels": "rg"}, "3 channels"),

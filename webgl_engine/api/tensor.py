@@ -1,6 +1,7 @@
 """The tensor that users hold."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, cast
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy.typing as npt
 
 from webgl_engine.api.device import Device, checked
 from webgl_engine.errors import ClosedError, InvalidArgumentError
+from webgl_engine.frames.crops import Batch
 from webgl_engine.frames.pictures import (
     AxisOrder,
     Colours,
@@ -15,11 +17,14 @@ from webgl_engine.frames.pictures import (
     PerChannel,
     image_view,
     is_channels_last,
+    regions_in,
 )
+from webgl_engine.frames.steps import Drawing
 from webgl_engine.gl.attach.foreign import TextureLike
+from webgl_engine.gl.attach.framebuffers import AttachmentName, FramebufferLike
 from webgl_engine.tensors.conversion import to_array
 from webgl_engine.tensors.desc import TensorDesc
-from webgl_engine.tensors.dtypes import Array, Shape, element_type
+from webgl_engine.tensors.dtypes import STRING, Array, Shape, as_dtype, element_type
 from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.tensor import Storage, View
 
@@ -41,7 +46,9 @@ class Tensor(View):
     numpy type, or a numpy or ONNX type name) and a `shape`.
     """
 
-    __slots__ = ()
+    __slots__ = ("_frames",)
+    # Where a tensor that was read from frames came from.
+    _frames: tuple[Device, Batch]
 
     def __init__(
         self, data: Any, dtype: npt.DTypeLike | None = None, shape: Sequence[int] | None = None
@@ -63,24 +70,72 @@ class Tensor(View):
         fill: float = 0.0,
         mean: PerChannel = 0.0,
         std: PerChannel = 1.0,
+        dtype: npt.DTypeLike = "float32",
+        region: npt.ArrayLike | None = None,
+        layer: int | Sequence[int] | None = None,
+        antialias: bool = False,
     ) -> "Tensor":
-        """A float32 copy, made on the GPU, of a texture or of a list of them as a batch.
+        """A copy, made on the GPU, of a texture or of a list of them as a batch.
 
-        A texture is a moderngl.Texture or an OpenGL name in an attached device's context.
+        A texture is a moderngl object or an OpenGL name in an attached device's context. An array
+        texture gives an image for each `layer`, by default all. `region` is (x, y, width, height)
+        from the bottom left, or a list of them for a batch of crops.
+
         `channels` is a count, or letters such as "bgr". `flip_y` puts a rendered frame's top row
-        first. `size`, a (width, height), resizes bilinearly; with `letterbox` the picture keeps
-        its proportions and `fill` surrounds it. The values are `(colour - mean) / std`.
+        first. `size`, a (width, height), resizes bilinearly, or averages with `antialias`; with
+        `letterbox` the picture keeps its proportions and `fill` surrounds it. The values are
+        `(colour - mean) / std`, and as uint8 255 times that.
         """
-        textures: Sequence[Any] = texture if isinstance(texture, list | tuple) else [texture]
-        if not textures:
-            raise InvalidArgumentError("from_texture needs at least one texture")
-        channels_last, colours = is_channels_last(layout), Colours.of(channels, mean, std)
-        framing = Framing.of(size, letterbox, fill, flip_y)
-        data = checked(device).frames.read(textures, colours, framing)
-        assert data.lease is not None
-        data.lease.outlive_owner(device)
-        batch = cast(Tensor, Storage.lying_in(data).view())
-        return batch.transpose((0, 2, 3, 1)) if channels_last else batch
+        colours = Colours.of(channels, mean, std)
+        framing = Framing.of(region, layer, size, letterbox, fill, flip_y, antialias)
+        read = checked(device).frames.read_textures
+        return _read(device, read, texture, layout, dtype, colours, framing)
+
+    @staticmethod
+    def from_framebuffer(
+        framebuffer: FramebufferLike | Sequence[FramebufferLike],
+        *,
+        device: Device,
+        attachment: AttachmentName = 0,
+        channels: int | str = 3,
+        flip_y: bool = True,
+        layout: AxisOrder = "NCHW",
+        size: Sequence[int] | None = None,
+        letterbox: bool = False,
+        fill: float = 0.0,
+        mean: PerChannel = 0.0,
+        std: PerChannel = 1.0,
+        dtype: npt.DTypeLike = "float32",
+        region: npt.ArrayLike | None = None,
+        layer: int | Sequence[int] | None = None,
+        antialias: bool = False,
+    ) -> "Tensor":
+        """As `from_texture`, for a colour `attachment`, or "depth", of any framebuffer.
+
+        A framebuffer is a moderngl object or an OpenGL name; 0 is the window.
+        """
+        colours = Colours.of(channels, mean, std)
+        framing = Framing.of(region, layer, size, letterbox, fill, flip_y, antialias)
+        read = functools.partial(checked(device).frames.read_framebuffers, attachment)
+        return _read(device, read, framebuffer, layout, dtype, colours, framing)
+
+    def boxes_to_frame(self, boxes: npt.ArrayLike, *, image: int | None = None) -> Array:
+        """Boxes (left, top, right, bottom) in this tensor's pixels, as regions of its frame.
+
+        For a batch, the first axis counts the images, unless all the boxes belong to one `image`.
+        """
+        return self._origin()[1].regions_of(boxes, image)
+
+    def masks_to_frame(
+        self, masks: "Tensor | npt.ArrayLike", *, image: int | None = None
+    ) -> "Tensor":
+        """Masks (..., height, width) that cover this tensor's images, laid over the whole frame.
+
+        They may have any resolution. Outside the region that was read, the result is 0.
+        """
+        device, batch = self._origin()
+        given = masks if isinstance(masks, Tensor) else Tensor(masks)
+        return _kept(device.frames.map_masks(given, batch, image), device)
 
     @property
     def shape(self) -> Shape:
@@ -121,6 +176,17 @@ class Tensor(View):
         with InferenceHandler(device, buffer_textures=True) as handler, handler.active():
             return cast(Tensor, handler.hand_over(uploaded))
 
+    def astype(self, dtype: npt.DTypeLike) -> "Tensor":
+        """The values in another type. On the GPU they convert as ONNX's Cast does."""
+        wanted, device = as_dtype(dtype), device_of(self)
+        if wanted == self.dtype:
+            return self.view(self.desc)
+        if device is None:
+            array = self.numpy()
+            # The constructor refuses to turn text into numbers, or the reverse.
+            return Tensor(array if STRING in (wanted, self.dtype) else array.astype(wanted), wanted)
+        return _kept(device.frames.cast(self, wanted), device)
+
     def to_texture(
         self,
         *,
@@ -140,20 +206,40 @@ class Tensor(View):
         texture has a component for each channel and moderngl's dtype "f4", unless told otherwise.
         A tensor on the host needs a `device`.
         """
-        tensor = self if device is None else self.to(device)
-        image = tensor.view(image_view(tensor.desc, is_channels_last(layout)))
-        if (holder := device_of(tensor)) is None:
-            raise InvalidArgumentError("the tensor is on the host: say which device is to draw it")
-        colours = Colours.of(channels or image.shape[2], mean, std)
-        if len(colours.components) != image.shape[2]:
-            raise InvalidArgumentError(f"{channels!r} does not name {image.shape[2]} channels")
+        holder, image, colours = self._as_image(device, layout, channels, mean, std)
+        drawing = Drawing(colours, bool(flip_y))
         if into is None:
             components = max(colours.components) + 1 if components is None else components
-            return holder.frames.write_new(image, colours, flip_y, components, dtype or "f4")
+            return holder.frames.write_new(image, drawing, components, dtype or "f4")
         if (components, dtype) != (None, None):
             raise InvalidArgumentError("components and dtype are for a new texture, not for `into`")
-        holder.frames.write(image, colours, flip_y, into)
+        holder.frames.write(image, drawing, into)
         return into
+
+    def to_framebuffer(
+        self,
+        framebuffer: FramebufferLike,
+        *,
+        region: npt.ArrayLike | None = None,
+        attachment: int = 0,
+        antialias: bool = False,
+        flip_y: bool = True,
+        layout: AxisOrder = "NCHW",
+        channels: str | None = None,
+        mean: PerChannel = 0.0,
+        std: PerChannel = 1.0,
+        device: Device | None = None,
+    ) -> None:
+        """Draw one image to a framebuffer, or to the window (0), scaled to fill it or its `region`.
+
+        The other options are those of `from_framebuffer` and `to_texture`.
+        """
+        regions = (None,) if region is None else regions_in(region)
+        if len(regions) != 1:
+            raise InvalidArgumentError(f"an image is drawn to one region, not to {len(regions)}")
+        holder, image, colours = self._as_image(device, layout, channels, mean, std)
+        drawing = Drawing(colours, bool(flip_y), bool(antialias))
+        holder.frames.draw(image, drawing, framebuffer, attachment, regions[0])
 
     def dispose(self) -> None:
         """Let go of the values. Their memory is freed once no view needs it."""
@@ -167,6 +253,30 @@ class Tensor(View):
     def __repr__(self) -> str:
         return f"<Tensor {element_type(self.dtype).name}{list(self.shape)} {self.location}>"
 
+    def _origin(self) -> tuple[Device, Batch]:
+        if not hasattr(self, "_frames"):
+            raise InvalidArgumentError(
+                "only the tensor that from_texture or from_framebuffer returned knows its frame"
+            )
+        return self._frames
+
+    def _as_image(
+        self,
+        device: Device | None,
+        layout: AxisOrder,
+        channels: str | None,
+        mean: PerChannel,
+        std: PerChannel,
+    ) -> tuple[Device, View, Colours]:
+        tensor = self if device is None else self.to(device)
+        image = tensor.view(image_view(tensor.desc, is_channels_last(layout)))
+        if (holder := device_of(tensor)) is None:
+            raise InvalidArgumentError("the tensor is on the host: say which device is to draw it")
+        colours = Colours.of(channels or image.shape[2], mean, std)
+        if len(colours.components) != image.shape[2]:
+            raise InvalidArgumentError(f"{channels!r} does not name {image.shape[2]} channels")
+        return holder, image, colours
+
 
 View.public_type = Tensor
 
@@ -175,3 +285,29 @@ def device_of(tensor: View) -> Device | None:
     """The device on which a tensor lies."""
     home = tensor.storage.home
     return cast(Device, home.lease.device) if home and home.lease else None
+
+
+def _read(
+    device: Device,
+    read: Callable[..., tuple[View, Batch]],
+    given: Any,
+    layout: AxisOrder,
+    dtype: npt.DTypeLike,
+    colours: Colours,
+    framing: Framing,
+) -> Tensor:
+    frames = given if isinstance(given, list | tuple) else [given]
+    if not frames:
+        raise InvalidArgumentError("a batch needs at least one texture or framebuffer")
+    channels_last = is_channels_last(layout)
+    images, batch = read(frames, as_dtype(dtype), colours, framing)
+    tensor = _kept(images.transpose((0, 2, 3, 1)) if channels_last else images, device)
+    tensor._frames = device, batch
+    return tensor
+
+
+def _kept(result: View, device: Device) -> Tensor:
+    """A result of `device.frames`, which from now on lives until it is dropped."""
+    if (home := result.storage.home) and home.lease:
+        home.lease.outlive_owner(device)
+    return cast(Tensor, result)

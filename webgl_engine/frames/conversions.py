@@ -1,38 +1,53 @@
-"""Between an application's textures and tensors, with no copy through the host."""
+"""Between an application's frames and tensors, with no copy through the host."""
 
 import contextlib
-import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from cachetools import LRUCache
 
-from webgl_engine.codegen.formats import TextureSpec
-from webgl_engine.codegen.layouts import UNPACKED, Layout
-from webgl_engine.codegen.program import BY_AXES, BY_INDEX, Program, Uniform
-from webgl_engine.errors import ClosedError, DeviceError, InvalidArgumentError, LimitError
-from webgl_engine.frames.pictures import Colours, Framing
-from webgl_engine.gl.attach.foreign import ForeignTextures, Picture, TextureLike
+from webgl_engine.errors import ClosedError, DeviceError, InvalidArgumentError, UnsupportedError
+from webgl_engine.frames import steps
+from webgl_engine.frames.crops import Batch
+from webgl_engine.frames.pictures import Colours, Framing, Rectangle, check_types, checked_region
+from webgl_engine.frames.steps import CROPS_PER_STEP, Drawing
+from webgl_engine.gl.attach.foreign import ForeignTextures, Source, TextureLike
+from webgl_engine.gl.attach.framebuffers import AttachmentName, ForeignFramebuffers, FramebufferLike
 from webgl_engine.gl.objects.commands import CommandList
-from webgl_engine.plans.capabilities import Capabilities
-from webgl_engine.plans.plan import make_plan
-from webgl_engine.plans.slots import Slot
-from webgl_engine.plans.steps import Operand, Step, build_step
-from webgl_engine.tensors.desc import TensorDesc
-from webgl_engine.tensors.dtypes import FLOAT32, DType, Shape
+from webgl_engine.kernels.elementwise import cast
+from webgl_engine.kernels.op_context import OpContext
+from webgl_engine.plans.steps import Step
+from webgl_engine.tensors.dtypes import FLOAT64, TEXTURE_TYPES, DType
 from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.manager import DeviceLike
-from webgl_engine.textures.tensor import TextureData, View
+from webgl_engine.textures.tensor import Storage, TextureData, View
 
 if TYPE_CHECKING:
     import moderngl
 
-_IMAGES = Layout.packed(1)
 _MAX_PREPARED = 64
+# More tensors than a loop has in use at one time.
+_MAX_LOANS = 8
 
-# What a slot is, as a key: its type, shape, layout and spec.
-_Kind: TypeAlias = tuple[DType, Shape, Layout, TextureSpec]
+
+class _LoopHandler(InferenceHandler):
+    """Lends any idle texture that is large enough, so that changing sizes allocate nothing.
+
+    Where a program keeps its tensors, that would waste memory, so it stops.
+    """
+
+    def __init__(self, device: DeviceLike) -> None:
+        super().__init__(device)
+        self._loans = weakref.WeakSet[TextureData]()
+
+    def allocate(
+        self, data: TextureData, source: View | None = None, *, brief: bool = False
+    ) -> TextureData:
+        self._loans.add(data)
+        return super().allocate(data, source, brief=len(self._loans) <= _MAX_LOANS)
 
 
 class Frames:
@@ -40,60 +55,95 @@ class Frames:
 
     def __init__(self, device: DeviceLike) -> None:
         self._device, self._context = device, device.context
-        self._foreign = ForeignTextures(self._context)
+        self._textures = ForeignTextures(self._context)
+        self._framebuffers = ForeignFramebuffers(self._context, self._textures)
+        self._prepared = LRUCache[Hashable, tuple[CommandList, list[Any]]](_MAX_PREPARED)
         self._linked = LRUCache[Hashable, CommandList](_MAX_PREPARED)
-        self._drawable: set[tuple[int, int]] = set()
+        self._drawable: set[int] = set()
 
     @functools.cached_property
     def _handler(self) -> InferenceHandler:
-        return InferenceHandler(self._device)
+        return _LoopHandler(self._device)
 
     def free_idle(self) -> None:
-        """Free the textures kept for `read`. Tensors in use stay valid, and are freed later."""
+        """Free the textures kept for the next frame. Tensors in use stay valid."""
         if not self._context.closed:
             with contextlib.suppress(ClosedError, DeviceError), self._context:
+                self._framebuffers.free_copies()
                 if handler := vars(self).pop("_handler", None):
                     handler.dispose()
 
-    def read(
-        self, textures: Sequence[TextureLike], colours: Colours, framing: Framing
-    ) -> TextureData:
+    # Frames in
+
+    def read_textures(
+        self, textures: Sequence[TextureLike], dtype: DType, colours: Colours, framing: Framing
+    ) -> tuple[View, Batch]:
         """An NCHW batch, packed as convolutions read it."""
         with self._context:
-            names = [self._foreign.name_of(texture) for texture in textures]
-            pictures = tuple(map(self._foreign.describe, names))
-            if framing.size is None and len(sizes := {picture.size for picture in pictures}) != 1:
-                raise InvalidArgumentError(f"the textures have sizes {sorted(sizes)}: give a size")
-            return self._read(names, pictures, colours, framing)
+            return self._read(list(map(self._textures.describe, textures)), dtype, colours, framing)
 
-    def write(self, image: View, colours: Colours, flip_y: bool, texture: TextureLike) -> None:
-        """Fill a texture from a view of height x width x channels that lies on this device."""
-        home = image.storage.home
-        assert home is not None
-        image.storage.enforce_verdicts()
+    def read_framebuffers(
+        self,
+        which: AttachmentName,
+        framebuffers: Sequence[FramebufferLike],
+        dtype: DType,
+        colours: Colours,
+        framing: Framing,
+    ) -> tuple[View, Batch]:
         with self._context:
-            name, source = self._foreign.name_of(texture), home.name
-            picture, size = self._foreign.describe(name), image.shape[1::-1]
+            attachments = [self._framebuffers.describe(each, which) for each in framebuffers]
+            sources = {
+                attachment: self._framebuffers.source(attachment, place)
+                for place, attachment in enumerate(dict.fromkeys(attachments))
+            }
+            return self._read([sources[each] for each in attachments], dtype, colours, framing)
+
+    def _read(
+        self, sources: list[Source], dtype: DType, colours: Colours, framing: Framing
+    ) -> tuple[View, Batch]:
+        check_types({source.picture.integers for source in sources}, dtype, colours, framing)
+        batch = Batch.of(sources, framing)
+        shape = len(batch.crops), len(colours.components), batch.size[1], batch.size[0]
+        if not batch.crops:
+            return Storage.holding(np.empty(shape, dtype)).view(), batch
+        output = self._handler.allocate(self._handler.new_data(dtype, shape, steps.IMAGES))
+        for first in range(0, len(batch.crops), CROPS_PER_STEP):
+            crops = batch.crops[first : first + CROPS_PER_STEP]
+            with self._textures.sampled_plainly(steps.sources_of(crops)):
+                arguments = steps.kind(output), first, crops, colours, framing
+                self._run([output.name], steps.reader, *arguments)
+        return Storage.lying_in(output).view(), batch
+
+    # Frames out. An `image` is a view of height x width x channels that lies on this device.
+
+    def write(self, image: View, drawing: Drawing, texture: TextureLike) -> None:
+        with self._context:
+            name, picture = self._textures.describe(texture)
+            home, size = _home(image), image.shape[1::-1]
             if picture.size != size:
                 raise InvalidArgumentError(
                     f"the texture's width and height are {picture.size}, the tensor's {size}"
                 )
-            if name == source:
+            if name == home.name:
                 raise InvalidArgumentError(
                     "a tensor cannot be written to the texture that holds it"
                 )
-            if (kind := (picture.internal_format, picture.base_level)) not in self._drawable:
-                self._foreign.check_drawable(name, picture)
-                self._drawable.add(kind)
+            if picture.is_depth or picture.base_level or picture.layers:
+                raise InvalidArgumentError("only level 0 of a 2-D colour texture can be written")
+            _refuse_integers(picture.integers is not None)
+            if picture.internal_format not in self._drawable:
+                self._textures.check_drawable(name, picture)
+                self._drawable.add(picture.internal_format)
+            target = picture.internal_format, picture.takes_image_stores
             try:
-                arguments = _kind(home), image.desc, picture, colours, flip_y
-                self._run([source, name], _writer, *arguments)
+                arguments = steps.kind(home), image.desc, drawing, *target
+                self._run([home.name, name], steps.texture_writer, *arguments)
             finally:
                 # An attachment would keep the texture's memory after the application deletes it.
                 self._context.attach(0)
 
     def write_new(
-        self, image: View, colours: Colours, flip_y: bool, components: int, dtype: str
+        self, image: View, drawing: Drawing, components: int, dtype: str
     ) -> "moderngl.Texture":
         if components not in (1, 2, 3, 4) or dtype not in ("f1", "f2", "f4"):
             raise InvalidArgumentError(
@@ -101,98 +151,75 @@ class Frames:
                 f"not {components!r} of {dtype!r}"
             )
         with self._context:
-            texture = self._foreign.create((image.shape[1], image.shape[0]), components, dtype)
-            self.write(image, colours, flip_y, texture)
+            texture = self._textures.create((image.shape[1], image.shape[0]), components, dtype)
+            self.write(image, drawing, texture)
             return texture
 
-    def _read(
-        self, names: list[int], pictures: tuple[Picture, ...], colours: Colours, framing: Framing
-    ) -> TextureData:
-        width, height = framing.size or pictures[0].size
-        shape = len(names), len(colours.components), height, width
-        output = self._handler.allocate(self._handler.new_data(FLOAT32, shape, _IMAGES))
-        most = self._handler.capabilities.max_samplers
-        if len(names) <= most:
-            with self._foreign.sampled_plainly(len(names)):
-                self._run([*names, output.name], _reader, _kind(output), pictures, colours, framing)
-            return output
-        # More textures than a shader can read: read them in parts, and join those.
-        step = most
-        while step * most < len(names):
-            step *= most
-        shares = [slice(first, first + step) for first in range(0, len(names), step)]
-        parts = [self._read(names[share], pictures[share], colours, framing) for share in shares]
-        textures = [data.name for data in (*parts, output)]
-        self._run(textures, _joiner, _kind(output), tuple(map(_kind, parts)))
-        return output
+    def draw(
+        self,
+        image: View,
+        drawing: Drawing,
+        framebuffer: FramebufferLike,
+        which: AttachmentName,
+        region: Rectangle | None,
+    ) -> None:
+        if which == "depth":
+            raise InvalidArgumentError("only a colour attachment can be drawn to")
+        with self._context:
+            home, target = _home(image), self._framebuffers.describe(framebuffer, which)
+            _refuse_integers(target.holds_integers)
+            region = checked_region(region or (0, 0, *target.size), target.size)
+            arguments = steps.kind(home), image.desc, drawing, target.internal_format, region
+            with self._framebuffers.drawn_to(target):
+                self._run([home.name], steps.framebuffer_writer, *arguments)
+
+    # Between tensors
+
+    def cast(self, tensor: View, dtype: DType) -> View:
+        with self._context:
+            self._check_computable(tensor.dtype, dtype)
+            return cast(OpContext(self._handler), tensor, dtype)
+
+    def map_masks(self, masks: View, batch: Batch, image: int | None) -> View:
+        program, crops = steps.mask_mapper(masks.desc, batch, image)
+        if 0 in program.shape:
+            return Storage.holding(np.empty(program.shape, program.dtype)).view()
+        with self._context:
+            self._check_computable(masks.dtype)
+            result: View = self._handler.run(program, [masks, crops]).tensor
+            return result
+
+    def _check_computable(self, *dtypes: DType) -> None:
+        for dtype in dtypes:
+            lacks_doubles = dtype == FLOAT64 and not self._context.capabilities.doubles
+            if dtype not in TEXTURE_TYPES or lacks_doubles:
+                raise UnsupportedError(f"this device cannot compute with {dtype} values")
 
     def _run(self, textures: list[int], build: Callable[..., Step], *arguments: Hashable) -> None:
-        commands = self._linked.get((build, arguments))
-        if commands is None:
-            step = build(self._handler.capabilities, *arguments)
-            commands = self._handler.link(make_plan([step], step.writes)[0])
-            self._linked[build, arguments] = commands
-        self._handler.execute(commands, textures)
+        prepared = self._prepared.get((build, arguments))
+        if prepared is None:
+            step = build(self._context.capabilities, *arguments)
+            launches = [np.array([*words, *extent], np.int32) for words, extent in step.launches]
+            prepared = self._prepared[build, arguments] = self._link(step), launches
+        commands, launches = prepared
+        for numbers in launches:
+            commands.run(textures, numbers)
+
+    def _link(self, step: Step) -> CommandList:
+        key = step.shader, len(step.writes)
+        if key not in self._linked:
+            self._linked[key] = CommandList(self._context, steps.open_plan(step))
+        return self._linked[key]
 
 
-def _kind(slot: Slot) -> _Kind:
-    return slot.dtype, slot.shape, slot.layout, slot.spec
+def _home(image: View) -> TextureData:
+    image.storage.enforce_verdicts()
+    assert image.storage.home is not None
+    return image.storage.home
 
 
-def _reader(
-    capabilities: Capabilities,
-    kind: _Kind,
-    pictures: tuple[Picture, ...],
-    colours: Colours,
-    framing: Framing,
-) -> Step:
-    output = Slot(*kind)
-    height, width = output.shape[2:]
-    program = Program("frames/from_texture", {}, FLOAT32, output.shape, _IMAGES, "quad")
-    program.constants = {
-        "sources": tuple((picture.is_grey, picture.is_srgb) for picture in pictures),
-        "components": colours.components,
-        "resized": any(picture.size != (width, height) for picture in pictures),
-    }
-    uniforms: dict[str, Uniform] = {"width": width, "height": height, "fill": framing.fill}
-    uniforms |= {"flip_y": int(framing.flip_y), "mean": colours.mean, "std": colours.std}
-    for index, picture in enumerate(pictures):
-        if 2 * max(width * picture.size[0], height * picture.size[1]) >= 2**31:
-            raise LimitError(f"{picture.size} to {(width, height)} is too large a resize")
-        uniforms |= {f"size{index}": picture.size, f"box{index}": framing.box(picture.size)}
-    program.uniforms = uniforms
-    step = build_step(capabilities, program, [], [output], "from_texture")
-    # The shader declares these samplers itself. To the plan they are inputs like any other.
-    shader = step.shader._replace(samplers=tuple(f"source{i}" for i in range(len(pictures))))
-    return step._replace(shader=shader, reads=[Slot(*kind) for _ in pictures])
-
-
-def _joiner(capabilities: Capabilities, kind: _Kind, kinds: tuple[_Kind, ...]) -> Step:
-    output, parts = Slot(*kind), [Slot(*part) for part in kinds]
-    count, _, height, width = parts[0].shape
-    inputs = {f"part{index}": BY_INDEX for index in range(len(parts))}
-    program = Program("frames/join", inputs, FLOAT32, output.shape, _IMAGES, "quad")
-    program.uniforms = {"part_rows": count * height * width}
-    operands = [Operand(TensorDesc(FLOAT32, part.shape), part) for part in parts]
-    return build_step(capabilities, program, operands, [output], "from_texture")
-
-
-def _writer(
-    capabilities: Capabilities,
-    source: _Kind,
-    view: TensorDesc,
-    picture: Picture,
-    colours: Colours,
-    flip_y: bool,
-) -> Step:
-    width, height = picture.size
-    row_length = 1 << (width - 1).bit_length()
-    spec = TextureSpec(picture.format, row_length, height * row_length)
-    output = Slot(FLOAT32, (height, row_length, 4), UNPACKED, spec)
-    program = Program("frames/to_texture", {"x": BY_AXES}, FLOAT32, output.shape, entry="quad")
-    program.constants = {"components": colours.components, "is_grey": colours.components == (0,)}
-    program.uniforms = {"flip_y": int(flip_y), "mean": colours.mean, "std": colours.std}
-    # Compute shaders are much faster on large GPUs, but only draws can write every format.
-    if not picture.takes_image_stores:
-        capabilities = dataclasses.replace(capabilities, stage="fragment")
-    return build_step(capabilities, program, [Operand(view, Slot(*source))], [output], "to_texture")
+def _refuse_integers(holds_integers: bool) -> None:
+    if holds_integers:
+        raise InvalidArgumentError(
+            "the target holds integers; use a normalised or float format such as 'f1'"
+        )

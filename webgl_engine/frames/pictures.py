@@ -1,4 +1,4 @@
-"""The options with which a texture becomes a tensor and back, checked and in one form."""
+"""The options with which a frame becomes a tensor and back, checked and in one form."""
 
 import functools
 import math
@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.tensors.desc import TensorDesc
-from webgl_engine.tensors.dtypes import FLOAT64, TEXTURE_TYPES
+from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, FLOAT64, TEXTURE_TYPES, UINT8, DType
 
 AxisOrder: TypeAlias = Literal["NCHW", "NHWC"]
 PerChannel: TypeAlias = float | Sequence[float]
 Resolution: TypeAlias = tuple[int, int]
+# The corner nearest to the origin, the width and the height.
+Rectangle: TypeAlias = tuple[int, int, int, int]
 
 
 class Colours(NamedTuple):
@@ -53,30 +56,107 @@ def _floats(name: str, given: PerChannel, count: int) -> tuple[float, ...]:
 
 
 class Framing(NamedTuple):
-    """Where a texture's picture goes in the tensor. With no `size`, it stays as it is."""
+    """What is read of a frame, and where it goes. With no `size`, it is not scaled."""
 
+    regions: tuple[Rectangle, ...] | None
+    layers: tuple[int, ...] | None
     size: Resolution | None
     letterbox: bool
     fill: float
     flip_y: bool
+    antialias: bool
 
     @classmethod
     def of(
-        cls, size: Sequence[int] | None, letterbox: bool, fill: float, flip_y: bool
+        cls,
+        region: npt.ArrayLike | None,
+        layer: int | Sequence[int] | None,
+        size: Sequence[int] | None,
+        letterbox: bool,
+        fill: float,
+        flip_y: bool,
+        antialias: bool,
     ) -> "Framing":
         if size is None and letterbox:
             raise InvalidArgumentError("letterbox needs a size")
-        wanted = None if size is None else _size(size)
-        return cls(wanted, bool(letterbox), _floats("fill", fill, 1)[0], bool(flip_y))
+        return cls(
+            None if region is None else regions_in(region),
+            None if layer is None else _layers(layer),
+            None if size is None else _size(size),
+            bool(letterbox),
+            _floats("fill", fill, 1)[0],
+            bool(flip_y),
+            bool(antialias),
+        )
 
-    def box(self, source: Resolution) -> tuple[int, int, int, int]:
-        """The left, top, width and height that a picture of size `source` takes up."""
+    def box(self, region: Rectangle) -> Rectangle:
+        """The left, top, width and height that a region takes up in the tensor."""
+        source = region[2:]
         width, height = self.size or source
         if not self.letterbox:
             return 0, 0, width, height
         scale = min(width / source[0], height / source[1])
         inner_width, inner_height = (max(round(side * scale), 1) for side in source)
         return (width - inner_width) // 2, (height - inner_height) // 2, inner_width, inner_height
+
+
+def regions_in(given: npt.ArrayLike) -> tuple[Rectangle, ...]:
+    """One region, or any number of them."""
+    try:
+        numbers = np.array(given, float)
+    except (TypeError, ValueError):
+        numbers = np.zeros(1)
+    is_shaped = numbers.shape == (0,) or (numbers.ndim <= 2 and numbers.shape[-1:] == (4,))
+    if not is_shaped or not ((numbers == np.rint(numbers)) & (abs(numbers) < 2**31)).all():
+        raise InvalidArgumentError(
+            f"a region is (x, y, width, height) in whole pixels, not {given!r}"
+        )
+    return tuple(map(tuple, numbers.reshape(-1, 4).astype(int).tolist()))
+
+
+def checked_region(region: Rectangle, frame: Resolution) -> Rectangle:
+    x, y, width, height = region
+    if min(width, height) < 1:
+        raise InvalidArgumentError(f"the region {region} is empty")
+    if min(x, y) < 0 or x + width > frame[0] or y + height > frame[1]:
+        raise InvalidArgumentError(
+            f"the region {region} reaches outside the frame, which is {frame[0]} x {frame[1]}"
+        )
+    return region
+
+
+def check_types(
+    stored: set[DType | None], dtype: DType, colours: Colours, framing: Framing
+) -> None:
+    """Whether frames of these integer types, or None for colours, can be read as `dtype`."""
+    if len({None if each is None else each.kind for each in stored}) > 1:
+        raise InvalidArgumentError("a batch cannot mix colours, signed and unsigned integers")
+    for integers in stored:
+        if integers is None:
+            if dtype not in (FLOAT32, FLOAT16, UINT8):
+                raise InvalidArgumentError(
+                    f"colours are read as float32, float16 or uint8, not {dtype}: see astype"
+                )
+        elif framing.antialias:
+            raise InvalidArgumentError("integers, such as object ids, cannot be antialiased")
+        elif dtype not in (FLOAT32, FLOAT16):
+            if dtype.kind not in "iu" or dtype.itemsize > 4 or not np.can_cast(integers, dtype):
+                raise InvalidArgumentError(
+                    f"the frame holds {integers} values: read them as that, not as {dtype}, "
+                    "and see astype"
+                )
+            limits = np.iinfo(dtype)
+            if not (framing.fill.is_integer() and limits.min <= framing.fill <= limits.max):
+                raise InvalidArgumentError(f"fill {framing.fill} is no {dtype} value")
+            if any(colours.mean) or set(colours.std) != {1}:
+                raise InvalidArgumentError(f"mean and std need floats, not {dtype} values")
+
+
+def _layers(given: int | Sequence[int]) -> tuple[int, ...]:
+    layers = np.ravel(given)
+    if layers.dtype.kind not in "iu" or not layers.size:
+        raise InvalidArgumentError(f"layer must be a number or a list of them, not {given!r}")
+    return tuple(layers.tolist())
 
 
 def _size(given: Sequence[int]) -> Resolution:

@@ -1,12 +1,11 @@
 """An application's textures: finding out what they are, and using them without changing them."""
 
 import contextlib
-import ctypes
 import functools
 import operator
 import weakref
-from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import moderngl
 
@@ -17,10 +16,22 @@ from webgl_engine.gl.attach.application import binding_of, is_released
 from webgl_engine.gl.attach.guest import GuestContext
 from webgl_engine.gl.objects.context import Context
 from webgl_engine.gl.objects.texture import INTERNAL_FORMATS
+from webgl_engine.gl.platform.functions import queried
+from webgl_engine.tensors.dtypes import DType, as_dtype
 
-TextureLike: TypeAlias = moderngl.Texture | int
+TextureLike: TypeAlias = moderngl.Texture | moderngl.TextureArray | int
 
-_MULTISAMPLE_ADVICE = "resolve it into a plain texture first, with glBlitFramebuffer"
+_TEXTURES = moderngl.Texture, moderngl.TextureArray
+_BINDINGS = {
+    GL.TEXTURE_2D: GL.TEXTURE_BINDING_2D,
+    GL.TEXTURE_2D_ARRAY: GL.TEXTURE_BINDING_2D_ARRAY,
+    GL.TEXTURE_2D_MULTISAMPLE: GL.TEXTURE_BINDING_2D_MULTISAMPLE,
+    GL.TEXTURE_2D_MULTISAMPLE_ARRAY: GL.TEXTURE_BINDING_2D_MULTISAMPLE_ARRAY,
+    GL.TEXTURE_RECTANGLE: GL.TEXTURE_BINDING_RECTANGLE,
+    GL.TEXTURE_CUBE_MAP: GL.TEXTURE_BINDING_CUBE_MAP,
+    GL.TEXTURE_3D: GL.TEXTURE_BINDING_3D,
+}
+_INTEGER_KINDS = {GL.INT: "int", GL.UNSIGNED_INT: "uint"}
 
 
 class ColourFormat(TexelFormat):
@@ -40,11 +51,21 @@ _IMAGE_FORMATS = {
 }
 
 
+def colour_format(internal_format: int) -> TexelFormat:
+    """The format for which a shader has to round."""
+    other = ColourFormat("f2" if internal_format == GL.RGB16F else "f4")
+    return _IMAGE_FORMATS.get(internal_format, other)
+
+
 class Picture(NamedTuple):
     """All that matters about a texture apart from its name and its contents."""
 
     size: tuple[int, int]
+    # 0 unless it is an array texture.
+    layers: int
     internal_format: int
+    # The type of its values, if they are integers.
+    integers: DType | None
     is_grey: bool
     is_depth: bool
     base_level: int
@@ -59,11 +80,12 @@ class Picture(NamedTuple):
     def takes_image_stores(self) -> bool:
         return self.surely_complete and self.internal_format in _IMAGE_FORMATS
 
-    @property
-    def format(self) -> TexelFormat:
-        """The format for which a shader has to round."""
-        other = ColourFormat("f2" if self.internal_format == GL.RGB16F else "f4")
-        return _IMAGE_FORMATS.get(self.internal_format, other)
+
+class Source(NamedTuple):
+    """A texture that a shader is to read."""
+
+    name: int
+    picture: Picture
 
 
 class ForeignTextures:
@@ -72,85 +94,95 @@ class ForeignTextures:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._own_contexts = {context.moderngl.mglo}
-        self._kinds: dict[int, tuple[bool, bool, bool]] = {}
-        self._value = ctypes.c_int()
-        self._pointer = ctypes.byref(self._value)
+        self._kinds: dict[int, tuple[DType | None, bool, bool]] = {}
+        self._targets: dict[int, int] = {}
 
-    def name_of(self, texture: TextureLike) -> int:
-        """Each context numbers its own textures, so another's name would mean a different one."""
-        if not isinstance(texture, moderngl.Texture):
-            if isinstance(texture, bool) or not hasattr(texture, "__index__"):
-                kind = type(texture).__name__
-                raise InvalidArgumentError(f"a moderngl.Texture or a name is needed, not a {kind}")
+    def name_of(self, given: Any, kinds: tuple[type, ...] = _TEXTURES) -> int:
+        """Each context numbers its own objects, so another's name would mean a different one."""
+        noun = kinds[0].__name__
+        if isinstance(given, bool) or not (isinstance(given, kinds) or hasattr(given, "__index__")):
+            kind = type(given).__name__
+            raise InvalidArgumentError(f"a moderngl.{noun} or a name is needed, not a {kind}")
+        if hasattr(given, "__index__"):
             self._application_context()
-            return operator.index(texture)
-        if is_released(texture) or is_released(texture.ctx):
-            raise InvalidArgumentError("the texture has been released")
-        if texture.samples:
-            raise InvalidArgumentError(
-                f"the texture is multisampled: {_MULTISAMPLE_ADVICE} or ctx.copy_framebuffer"
-            )
-        if texture.ctx.mglo not in self._own_contexts:
+            return operator.index(given)
+        if is_released(given) or is_released(given.ctx):
+            raise InvalidArgumentError(f"the {noun.lower()} has been released")
+        if given.ctx.mglo not in self._own_contexts:
             self._application_context()
-            if not binding_of(texture.ctx).shares_context_with(self._context.binding):
+            if not binding_of(given.ctx).shares_context_with(self._context.binding):
+                advice = "; if the two share their objects, pass texture.glo" * (kinds is _TEXTURES)
                 raise InvalidArgumentError(
-                    "the texture belongs to another context than the device's; "
-                    "if the two share their objects, pass texture.glo"
+                    f"the {noun.lower()} belongs to another context than the device's{advice}"
                 )
-            self._own_contexts.add(texture.ctx.mglo)
-        return texture.glo
+            self._own_contexts.add(given.ctx.mglo)
+        return int(given.glo)
 
-    def describe(self, name: int) -> Picture:
+    def describe(self, texture: TextureLike) -> Source:
+        name = self.name_of(texture)
+        return Source(name, self.picture(name))
+
+    def picture(self, name: int) -> Picture:
         """Ask the driver each time: an application may give a name new storage at any moment."""
         gl = self._context.gl
-        if not (0 < name < 2**32 and gl.IsTexture(name)):
-            raise InvalidArgumentError(f"the context has no texture {name}")
-        gl.ActiveTexture(GL.TEXTURE0)
-        gl.BindTexture(GL.TEXTURE_2D, name)
-        if gl.GetError():
-            raise InvalidArgumentError(
-                f"texture {name} is not a GL_TEXTURE_2D; if multisampled, {_MULTISAMPLE_ADVICE}"
+        with self._inspected(name) as target:
+            if target not in (GL.TEXTURE_2D, GL.TEXTURE_2D_ARRAY):
+                raise InvalidArgumentError(
+                    f"texture {name} is multisampled, or a cube, 3-D or rectangle texture: attach "
+                    "one image of it to a framebuffer, for from_framebuffer or to_framebuffer"
+                )
+            parameter = functools.partial(queried, gl.GetTexParameteriv, target)
+            level = parameter(GL.TEXTURE_BASE_LEVEL)
+            of_level = functools.partial(queried, gl.GetTexLevelParameteriv, target, level)
+            size = of_level(GL.TEXTURE_WIDTH), of_level(GL.TEXTURE_HEIGHT)
+            if 0 in size:
+                raise InvalidArgumentError(f"texture {name} has no storage")
+            layers = of_level(GL.TEXTURE_DEPTH) if target == GL.TEXTURE_2D_ARRAY else 0
+            internal_format = of_level(GL.TEXTURE_INTERNAL_FORMAT)
+            if internal_format not in self._kinds:
+                kind = _INTEGER_KINDS.get(of_level(GL.TEXTURE_RED_TYPE))
+                bits = 1 << (of_level(GL.TEXTURE_RED_SIZE) - 1).bit_length()
+                self._kinds[internal_format] = (
+                    as_dtype(f"{kind}{bits}") if kind else None,
+                    not of_level(GL.TEXTURE_GREEN_TYPE),
+                    bool(of_level(GL.TEXTURE_DEPTH_TYPE)),
+                )
+            complete = parameter(GL.TEXTURE_MIN_FILTER) in (GL.NEAREST, GL.LINEAR) or bool(
+                self._context.moderngl.version_code >= 420
+                and parameter(GL.TEXTURE_IMMUTABLE_FORMAT)
             )
-        level = self._parameter(GL.TEXTURE_BASE_LEVEL)
-        size = self._of_level(level, GL.TEXTURE_WIDTH), self._of_level(level, GL.TEXTURE_HEIGHT)
-        if 0 in size:
-            raise InvalidArgumentError(f"texture {name} has no storage")
-        internal_format = self._of_level(level, GL.TEXTURE_INTERNAL_FORMAT)
-        if internal_format not in self._kinds:
-            red, green, depth = (
-                self._of_level(level, part)
-                for part in (GL.TEXTURE_RED_TYPE, GL.TEXTURE_GREEN_TYPE, GL.TEXTURE_DEPTH_TYPE)
-            )
-            self._kinds[internal_format] = (
-                red in (GL.INT, GL.UNSIGNED_INT),
-                not green,
-                bool(depth),
-            )
-        is_integer, is_grey, is_depth = self._kinds[internal_format]
-        if is_integer:
-            raise InvalidArgumentError(
-                f"texture {name} holds integers; use a normalised or float format such as 'f1'"
-            )
-        complete = self._parameter(GL.TEXTURE_MIN_FILTER) in (GL.NEAREST, GL.LINEAR) or bool(
-            self._context.moderngl.version_code >= 420
-            and self._parameter(GL.TEXTURE_IMMUTABLE_FORMAT)
-        )
-        return Picture(size, internal_format, is_grey, is_depth, level, complete)
+        kinds = self._kinds[internal_format]
+        return Picture(size, layers, internal_format, *kinds, level, complete)
+
+    def measure(self, name: int, level: int) -> list[int]:
+        """The width, height and internal format of a level of any kind of texture."""
+        parts = GL.TEXTURE_WIDTH, GL.TEXTURE_HEIGHT, GL.TEXTURE_INTERNAL_FORMAT
+        with self._inspected(name) as target:
+            image = GL.TEXTURE_CUBE_MAP_POSITIVE_X if target == GL.TEXTURE_CUBE_MAP else target
+            query = self._context.gl.GetTexLevelParameteriv
+            return [queried(query, image, level, part) for part in parts]
 
     @contextlib.contextmanager
-    def sampled_plainly(self, count: int) -> Iterator[None]:
-        """Have a sampler override the filters and comparison modes of a shader's first textures."""
+    def sampled_plainly(self, sources: Sequence[Source]) -> Iterator[None]:
+        """Bind them to the first units, under a sampler that overrides filters and comparisons."""
+        gl, displaced = self._context.gl, {}
         try:
-            for unit in range(count):
-                self._context.gl.BindSampler(unit, self._context.plain_sampler)
+            for unit, (name, picture) in enumerate(sources):
+                gl.ActiveTexture(GL.TEXTURE0 + unit)
+                if picture.layers:
+                    # Few calls touch these bindings, so they are no part of the saved state.
+                    displaced[unit] = gl.integer(GL.TEXTURE_BINDING_2D_ARRAY)
+                gl.BindTexture(GL.TEXTURE_2D_ARRAY if picture.layers else GL.TEXTURE_2D, name)
+                gl.BindSampler(unit, self._context.plain_sampler)
             yield
         finally:
-            for unit in range(count):
-                self._context.gl.BindSampler(unit, 0)
+            for unit in range(len(sources)):
+                gl.BindSampler(unit, 0)
+            for unit, name in displaced.items():
+                gl.ActiveTexture(GL.TEXTURE0 + unit)
+                gl.BindTexture(GL.TEXTURE_2D_ARRAY, name)
 
     def check_drawable(self, name: int, picture: Picture) -> None:
-        if picture.is_depth or picture.base_level:
-            raise InvalidArgumentError("only level 0 of a colour texture can be written")
         self._context.attach(name)
         status = self._context.gl.CheckFramebufferStatus(GL.FRAMEBUFFER)
         self._context.attach(0)
@@ -180,10 +212,23 @@ class ForeignTextures:
             )
         return self._context.application_context
 
-    def _parameter(self, name: int) -> int:
-        self._context.gl.GetTexParameteriv(GL.TEXTURE_2D, name, self._pointer)
-        return self._value.value
-
-    def _of_level(self, level: int, name: int) -> int:
-        self._context.gl.GetTexLevelParameteriv(GL.TEXTURE_2D, level, name, self._pointer)
-        return self._value.value
+    @contextlib.contextmanager
+    def _inspected(self, name: int) -> Iterator[int]:
+        """Bind a texture, and give its target. Before OpenGL 4.5, only trying tells which it is."""
+        gl = self._context.gl
+        if not (0 < name < 2**32 and gl.IsTexture(name)):
+            raise InvalidArgumentError(f"the context has no texture {name}")
+        gl.ActiveTexture(GL.TEXTURE0)
+        for target in (self._targets.get(name, GL.TEXTURE_2D), *_BINDINGS):
+            displaced = gl.integer(_BINDINGS[target])
+            gl.BindTexture(target, name)
+            if not gl.GetError():
+                break
+        else:
+            raise InvalidArgumentError(f"texture {name} is of a kind that holds no frames")
+        if target != GL.TEXTURE_2D:
+            self._targets[name] = target
+        try:
+            yield target
+        finally:
+            gl.BindTexture(target, displaced)

@@ -1,7 +1,6 @@
 """Setting an application's OpenGL state aside while the engine works, and putting it back.
 
-The depth and stencil tests, multisampling and clip control are missing on purpose. They cannot
-change one triangle that covers a single-sampled colour attachment, so they are left as they are.
+Clip control is missing on purpose: it cannot change one triangle that covers the viewport.
 """
 
 import ctypes
@@ -118,6 +117,13 @@ def framebuffer_settings(gl: Functions, ours: int | None = None) -> Iterator[Set
 def engine_settings(context: Context) -> list[Setting]:
     """All the state that the engine depends on or overwrites."""
     return [*_bindings(context), *_rasterizer(context), *_transfers(context)]
+
+
+def per_sample_settings(gl: Functions) -> list[Setting]:
+    """What matters only to a draw into a framebuffer with depth, stencil or several samples."""
+    switches = [GL.DEPTH_TEST, GL.STENCIL_TEST, GL.SAMPLE_MASK, GL.SAMPLE_COVERAGE]
+    switches += [GL.SAMPLE_ALPHA_TO_COVERAGE, GL.SAMPLE_ALPHA_TO_ONE]
+    return [switch_setting(gl, name) for name in switches]
 
 
 def _bindings(context: Context) -> Iterator[Setting]:

@@ -18,7 +18,7 @@ class WindowSystem:
     """One platform API. Its `getters` return the arguments of its `setter`, the context last."""
 
     def __init__(self, library: Any, setter: str, getters: list[tuple[Any, ...]]) -> None:
-        self.name = setter
+        self.name, self.library = setter, library
         self._set = getattr(library, setter)
         self._set.argtypes = [ctypes.c_void_p] * len(getters)
         self._getters: list[Callable[[], int | None]] = []

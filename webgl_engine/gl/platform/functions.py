@@ -22,6 +22,13 @@ def issue(calls: list[Call]) -> None:
         function(*arguments)
 
 
+def queried(function: Callable[..., Any], *arguments: Any) -> int:
+    """The integer that a function stores at the address that is its last argument."""
+    value = ctypes.c_int()
+    function(*arguments, ctypes.byref(value))
+    return value.value
+
+
 def lost_context_error() -> DeviceError:
     return DeviceError(
         "the OpenGL context was lost, as when the GPU is reset: open a new device and session"
@@ -53,9 +60,7 @@ class Functions:
         return function
 
     def integer(self, parameter: int) -> int:
-        value = ctypes.c_int()
-        self.GetIntegerv(parameter, ctypes.byref(value))
-        return value.value
+        return queried(self.GetIntegerv, parameter)
 
     def string(self, parameter: int) -> str:
         return (ctypes.c_char_p(self.GetString(parameter)).value or b"").decode(errors="replace")

@@ -1,0 +1,251 @@
+"""An application's framebuffers: finding out what they hold, copying that, and drawing to it."""
+
+import contextlib
+import ctypes
+import functools
+import numbers
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+import moderngl
+
+from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.gl import enums as GL
+from webgl_engine.gl.attach.foreign import ForeignTextures, Source
+from webgl_engine.gl.attach.state import SavedState, per_sample_settings
+from webgl_engine.gl.objects.context import Context
+from webgl_engine.gl.platform.functions import queried
+from webgl_engine.gl.platform.windows import window_size
+
+FramebufferLike: TypeAlias = moderngl.Framebuffer | int
+AttachmentName: TypeAlias = int | Literal["depth"]
+
+_FAULTS = {
+    0x8219: "the context has no window",
+    0x8CD6: "an attachment has no storage, or a format that cannot be drawn to",
+    0x8CD7: "it has no attachments",
+    0x8CDB: "it draws to a missing attachment",
+    0x8CDC: "it reads from a missing attachment",
+    0x8CDD: "the driver does not support this combination of formats",
+    0x8D56: "its attachments differ in their samples",
+    0x8DA8: "its attachments differ in their layers",
+}
+# By bits, and whether they are floats, or come with a stencil.
+_DEPTH_FORMATS = {
+    (16, False, False): GL.DEPTH_COMPONENT16,
+    (24, False, False): GL.DEPTH_COMPONENT24,
+    (32, False, False): GL.DEPTH_COMPONENT32,
+    (32, True, False): GL.DEPTH_COMPONENT32F,
+    (32, True, True): GL.DEPTH32F_STENCIL8,
+}
+_WITH_STENCIL = GL.DEPTH24_STENCIL8, GL.DEPTH32F_STENCIL8
+# By the bits of red.
+_WINDOW_FORMATS = {8: GL.RGBA8, 10: GL.RGB10_A2, 16: GL.RGBA16F}
+
+
+class Attachment(NamedTuple):
+    """One image of a framebuffer. `buffer` is its name for glReadBuffer, or NONE for depth."""
+
+    framebuffer: int
+    buffer: int
+    size: tuple[int, int]
+    internal_format: int
+    holds_integers: bool
+    # The name and the level of a texture that is attached with all its layers.
+    layered: tuple[int, int] | None
+
+
+class _Copy:
+    """A texture that an attachment is copied to, and a framebuffer around it."""
+
+    def __init__(self, context: Context, like: Attachment, size: tuple[int, int]) -> None:
+        gl, self._context, self.size, self._byte_size = context.gl, context, size, 0
+        self.texture, self.framebuffer = gl.generate("Textures"), gl.generate("Framebuffers")
+        point, pixels = GL.COLOR_ATTACHMENT0, GL.RGBA_INTEGER if like.holds_integers else GL.RGBA
+        gl.BindFramebuffer(GL.FRAMEBUFFER, self.framebuffer)
+        if like.buffer == GL.NONE:
+            has_stencil, pixels = like.internal_format in _WITH_STENCIL, GL.DEPTH_COMPONENT
+            point = GL.DEPTH_STENCIL_ATTACHMENT if has_stencil else GL.DEPTH_ATTACHMENT
+            gl.DrawBuffer(GL.NONE)
+            gl.ReadBuffer(GL.NONE)
+        gl.BindTexture(GL.TEXTURE_2D, self.texture)
+        gl.TexParameteri(GL.TEXTURE_2D, GL.TEXTURE_MIN_FILTER, GL.NEAREST)
+        gl.TexImage2D(
+            GL.TEXTURE_2D, 0, like.internal_format, *size, 0, pixels, GL.UNSIGNED_BYTE, None
+        )
+        gl.FramebufferTexture(GL.FRAMEBUFFER, point, self.texture, 0)
+        try:
+            gl.check(f"allocating a texture of {size[0]} x {size[1]}")
+        except BaseException:
+            self.delete()
+            raise
+        of_point = functools.partial(gl.GetFramebufferAttachmentParameteriv, GL.FRAMEBUFFER, point)
+        bits = sum(queried(of_point, part) for part in range(GL.RED_SIZE, GL.STENCIL_SIZE + 1))
+        self._byte_size = size[0] * size[1] * bits // 8
+        context.stats.count_storage(self._byte_size)
+
+    def delete(self) -> None:
+        self._context.gl.delete("Framebuffers", self.framebuffer)
+        self._context.gl.delete("Textures", self.texture)
+        self._context.stats.count_storage(-self._byte_size)
+
+
+class ForeignFramebuffers:
+    """Needs the context to be current."""
+
+    def __init__(self, context: Context, textures: ForeignTextures) -> None:
+        self._context, self._gl, self._textures = context, context.gl, textures
+        self._per_sample = SavedState(per_sample_settings(context.gl))
+        # By format, and by place in a batch.
+        self._copies: dict[tuple[int, int], _Copy] = {}
+
+    def describe(self, framebuffer: FramebufferLike, which: AttachmentName) -> Attachment:
+        gl, name = self._gl, self._textures.name_of(framebuffer, (moderngl.Framebuffer,))
+        if name and not (0 < name < 2**32 and gl.IsFramebuffer(name) & 0xFF):
+            raise InvalidArgumentError(f"the context has no framebuffer {name}")
+        if which != "depth" and not isinstance(which, numbers.Integral):
+            raise InvalidArgumentError(f"attachment must be a number or 'depth', not {which!r}")
+        with self._bound(name):
+            status = gl.CheckFramebufferStatus(GL.FRAMEBUFFER)
+            if status != GL.FRAMEBUFFER_COMPLETE:
+                fault = _FAULTS.get(status, f"its status is {status:#x}")
+                raise InvalidArgumentError(f"framebuffer {name} is incomplete: {fault}")
+            points = self._points(name)
+            if which not in points:
+                raise InvalidArgumentError(
+                    f"framebuffer {name} has no attachment {which!r}, only {list(points)}"
+                )
+            point, layered = points[which], None
+            if name:
+                images = {each: self._measure(each) for each in points.values()}
+                # A framebuffer is as large as the part that all its attachments share.
+                width, height, _ = map(min, zip(*images.values(), strict=True))
+                size, internal_format = (width, height), images[point][2]
+                layered = self._layered(point)
+            else:
+                size, internal_format = window_size(gl), self._window_format(point)
+            if which == "depth":
+                return Attachment(name, GL.NONE, size, self._depth_format(point), False, layered)
+            holds_integers = self._of(point, GL.COMPONENT_TYPE) in (GL.INT, GL.UNSIGNED_INT)
+            return Attachment(name, point, size, internal_format, holds_integers, layered)
+
+    def source(self, attachment: Attachment, place: int) -> Source:
+        """A texture with the attachment's pixels, valid until this `place` is asked for again.
+
+        One copy serves for renderbuffers, windows and any image of a texture, and resolves samples.
+        """
+        gl, size = self._gl, attachment.size
+        if attachment.layered:
+            name, level = attachment.layered
+            picture = self._textures.picture(name)
+            if level != picture.base_level:
+                raise InvalidArgumentError("only the base level of layered attachments can be read")
+            return Source(name, picture._replace(size=size))
+        is_depth = attachment.buffer == GL.NONE
+        with self._bound(attachment.framebuffer):
+            copy = self._copy_for(attachment, place)
+            gl.BindFramebuffer(GL.READ_FRAMEBUFFER, attachment.framebuffer)
+            gl.BindFramebuffer(GL.DRAW_FRAMEBUFFER, copy.framebuffer)
+            theirs = gl.integer(GL.READ_BUFFER)
+            gl.ReadBuffer(theirs if is_depth else attachment.buffer)
+            mask = GL.DEPTH_BUFFER_BIT if is_depth else GL.COLOR_BUFFER_BIT
+            self._context.launcher.BlitFramebuffer(0, 0, *size, 0, 0, *size, mask, GL.NEAREST)
+            gl.ReadBuffer(theirs)
+        gl.check(f"copying framebuffer {attachment.framebuffer}")
+        return Source(copy.texture, self._textures.picture(copy.texture)._replace(size=size))
+
+    @contextlib.contextmanager
+    def drawn_to(self, attachment: Attachment) -> Iterator[None]:
+        """Inside `with`, a draw writes every sample of this attachment, and nothing else."""
+        gl = self._gl
+        with self._bound(attachment.framebuffer):
+            theirs = [
+                gl.integer(GL.DRAW_BUFFER0 + i) for i in range(gl.integer(GL.MAX_DRAW_BUFFERS))
+            ]
+            self._per_sample.replace()
+            gl.DrawBuffer(attachment.buffer)
+            try:
+                yield
+            finally:
+                self._per_sample.restore()
+                # Only the call for one buffer takes a window's GL_BACK.
+                if any(theirs[1:]):
+                    gl.DrawBuffers(len(theirs), (ctypes.c_uint * len(theirs))(*theirs))
+                else:
+                    gl.DrawBuffer(theirs[0])
+
+    def free_copies(self) -> None:
+        while self._copies:
+            self._copies.popitem()[1].delete()
+
+    @contextlib.contextmanager
+    def _bound(self, name: int) -> Iterator[None]:
+        self._gl.BindFramebuffer(GL.FRAMEBUFFER, name)
+        try:
+            yield
+        finally:
+            self._gl.BindFramebuffer(GL.FRAMEBUFFER, self._context.framebuffer)
+
+    def _copy_for(self, attachment: Attachment, place: int) -> _Copy:
+        """Copies only grow, so that frames of several sizes can take turns."""
+        key, (width, height) = (attachment.internal_format, place), attachment.size
+        if copy := self._copies.get(key):
+            if width <= copy.size[0] and height <= copy.size[1]:
+                return copy
+            width, height = max(width, copy.size[0]), max(height, copy.size[1])
+            self._copies.pop(key).delete()
+        self._copies[key] = _Copy(self._context, attachment, (width, height))
+        return self._copies[key]
+
+    # These ask about the framebuffer that is bound. A `point` is OpenGL's name for an attachment.
+
+    def _of(self, point: int, parameter: int) -> int:
+        query = self._gl.GetFramebufferAttachmentParameteriv
+        return queried(query, GL.FRAMEBUFFER, point, parameter)
+
+    def _points(self, name: int) -> dict[int | str, int]:
+        points: dict[int | str, int]
+        if name:
+            count = self._gl.integer(GL.MAX_COLOR_ATTACHMENTS)
+            points = {number: GL.COLOR_ATTACHMENT0 + number for number in range(count)}
+            points |= {"depth": GL.DEPTH_ATTACHMENT, "stencil": GL.STENCIL_ATTACHMENT}
+        else:
+            colour = GL.BACK_LEFT if self._gl.integer(GL.DOUBLEBUFFER) else GL.FRONT_LEFT
+            points = {0: colour, "depth": GL.DEPTH}
+        return {key: point for key, point in points.items() if self._of(point, GL.OBJECT_TYPE)}
+
+    def _measure(self, point: int) -> list[int]:
+        """The width, height and internal format of what is attached."""
+        gl, name = self._gl, self._of(point, GL.OBJECT_NAME)
+        if self._of(point, GL.OBJECT_TYPE) != GL.RENDERBUFFER:
+            return self._textures.measure(name, self._of(point, GL.TEXTURE_LEVEL))
+        if not gl.IsRenderbuffer(name) & 0xFF:
+            raise InvalidArgumentError(f"the attached renderbuffer {name} has been deleted")
+        displaced = gl.integer(GL.RENDERBUFFER_BINDING)
+        gl.BindRenderbuffer(GL.RENDERBUFFER, name)
+        parts = GL.RENDERBUFFER_WIDTH, GL.RENDERBUFFER_HEIGHT, GL.RENDERBUFFER_INTERNAL_FORMAT
+        found = [queried(gl.GetRenderbufferParameteriv, GL.RENDERBUFFER, part) for part in parts]
+        gl.BindRenderbuffer(GL.RENDERBUFFER, displaced)
+        return found
+
+    def _layered(self, point: int) -> tuple[int, int] | None:
+        if self._of(point, GL.OBJECT_TYPE) == GL.RENDERBUFFER or not self._of(point, GL.LAYERED):
+            return None
+        return self._of(point, GL.OBJECT_NAME), self._of(point, GL.TEXTURE_LEVEL)
+
+    def _depth_format(self, point: int) -> int:
+        """OpenGL copies depth only between equal formats."""
+        bits, kind = self._of(point, GL.DEPTH_SIZE), self._of(point, GL.COMPONENT_TYPE)
+        stencil = GL.STENCIL if point == GL.DEPTH else point
+        has_stencil = self._of(stencil, GL.OBJECT_TYPE) and self._of(stencil, GL.STENCIL_SIZE)
+        key = bits, kind == GL.FLOAT, bool(has_stencil)
+        return _DEPTH_FORMATS.get(key, GL.DEPTH24_STENCIL8)
+
+    def _window_format(self, point: int) -> int:
+        """Before OpenGL 4.4, samples too are resolved only between equal formats."""
+        internal_format = _WINDOW_FORMATS.get(self._of(point, GL.RED_SIZE), GL.RGBA32F)
+        if internal_format != GL.RGBA8:
+            return internal_format
+        if self._of(point, GL.COLOR_ENCODING) == GL.SRGB:
+            return GL.SRGB8_ALPHA8
+        return GL.RGBA8 if self._of(point, GL.ALPHA_SIZE) else GL.RGB8
