@@ -68,6 +68,20 @@ def test_search_finds_the_sentence_with_the_same_meaning(tmp_path):
 
 
 @pytest.mark.slow
+def test_cameras_agree_with_reading_back(tmp_path):
+    options = ["--cameras", "2", "--seconds", "0"]
+    output = python(EXAMPLES / "cameras.py", *options, cwd=tmp_path).stdout
+    assert float(re.search(r"Logits \[2, 1000\] differ by at most ([\d.]+)", output)[1]) < 1e-3
+    assert len(re.findall(r": [\d.]+ frames a second", output)) == 2
+
+
+@pytest.mark.slow
+def test_frame_input_benchmark_checks_and_times_each_case():
+    output = python("-m", "benchmarks.frame_input", "--seconds", "0", cwd=ROOT).stdout
+    assert re.search(r"4 samples, whole \|.*\| [\d.]+ \|", output)
+
+
+@pytest.mark.slow
 def test_frame_loop_benchmark_checks_and_times_the_engine(tmp_path):
     options = ["--paths", "engine", "--heights", "90", "--seconds", "0.1", "--output", tmp_path]
     python("-m", "benchmarks.frame_loop", *options, cwd=ROOT)

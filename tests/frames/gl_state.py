@@ -198,11 +198,8 @@ def check_both_directions(ctx, attach, disturbs, is_old=False):
         we.Tensor.from_texture(frame, device=device, channels=4).to_texture(into=srgb)
         layer = we.Tensor.from_texture(layers, device=device, channels=4)
         layer.to_framebuffer(scene, attachment=1)
-        for which, shown in {
-            0: [[[1]], [[0]], [[1]], [[1]]],
-            1: as_batch(pixels),
-            "depth": 1,
-        }.items():
+        magenta = np.reshape([1, 0, 1, 1], (4, 1, 1))
+        for which, shown in {0: magenta, 1: as_batch(pixels), "depth": 1}.items():
             x = we.Tensor.from_framebuffer(scene, device=device, attachment=which, channels=4)
             assert np.abs(x.numpy() - shown).max() < 1e-6
         (from_host,) = session.run(None, {"x": as_batch(pixels)[:, :3]})

@@ -1,6 +1,7 @@
 """A steady loop of render, infer and draw."""
 
 import dataclasses
+import functools
 import gc
 import logging
 import sys
@@ -124,24 +125,21 @@ def test_regions_that_change_in_every_frame_build_nothing(ctx, stage, caplog):
                 run(count)
         after = device.stats()
     assert "created" not in caplog.text
-    assert after == dataclasses.replace(
-        before, dispatches=after.dispatches, recordings=after.recordings
-    )
+    assert after == dataclasses.replace(before, dispatches=after.dispatches)
 
 
 def test_large_and_small_regions_share_a_texture_unless_they_are_kept(ctx):
     frame = ctx.texture((1024, 600), 4)
     with we.Device.attach(ctx) as device:
-        we.Tensor.from_texture(frame, device=device)
+        read = functools.partial(we.Tensor.from_texture, frame, device=device)
+        read()
         large = device.stats().texture_bytes
-        kept = [we.Tensor.from_texture(frame, device=device, region=(0, 0, 2, 2))]
+        kept = [read(region=(0, 0, 2, 2))]
         assert device.stats().texture_bytes == large
-        kept += [
-            we.Tensor.from_texture(frame, device=device, region=(0, 0, 2, 2)) for _ in range(8)
-        ]
+        kept += [read(region=(0, 0, 2, 2)) for _ in range(8)]
         for _ in range(3):
-            we.Tensor.from_texture(frame, device=device)
-            kept.append(we.Tensor.from_texture(frame, device=device, region=(0, 0, 2, 2)))
+            read()
+            kept.append(read(region=(0, 0, 2, 2)))
         assert device.stats().texture_bytes < 2.1 * large
 
 
