@@ -259,6 +259,8 @@ def check_in_a_window(mode):
         shown = we.Tensor.from_framebuffer(0, device=device).numpy()
         assert shown.shape == (1, 3, 8, 8)
         np.testing.assert_allclose(shown[..., 1:6, 1:], as_batch(pixels)[:, :3], atol=1e-6)
+        gl.Recti(-1, -1, 1, 1)  # Mesa holds these vertices back.
+        assert (we.Tensor.from_framebuffer(0, device=device).numpy() == 1).all()
         gl.NewList(1, 0x1300)
         with pytest.raises(we.EngineError, match="display list"):
             tensor.numpy()

@@ -140,10 +140,16 @@ class GuestContext(Context):
         if not self._bears_mark():
             raise DeviceError("the application's context was destroyed or lost")
         self._their_errors = self.gl.take_errors()
-        if obstacle := self._obstacle():
+        if not (obstacle := self._recording_mode()):
+            # This first: it has Mesa draw the glBegin vertices that it still holds, which the
+            # conditional rendering of the next test would discard.
+            self._state.replace()
+            if obstacle := self._query_mode():
+                self._state.restore()
+        if obstacle:
+            self.gl.take_errors()
             self.gl.set_errors(self._their_errors)
             raise DeviceError(f"the engine cannot run during {obstacle}: end that first")
-        self._state.replace()
         # moderngl binds each texture that it makes to this unit.
         self._their_unit = self.moderngl.default_texture_unit
         self.moderngl.default_texture_unit = 0
@@ -155,14 +161,19 @@ class GuestContext(Context):
         self.gl.take_errors()
         self.gl.set_errors(self._their_errors)
 
-    def _obstacle(self) -> str | None:
-        """A mode that would swallow the engine's commands, and that cannot be suspended."""
+    # These name a mode that would swallow the engine's commands, and that cannot be suspended.
+
+    def _recording_mode(self) -> str | None:
         gl = self.gl
         if self.is_compatibility_profile and gl.integer(GL.LIST_INDEX):
             return "the recording of a display list"
         feedback = self._has_feedback_flags and gl.integer(GL.TRANSFORM_FEEDBACK_ACTIVE)
         if feedback and not gl.integer(GL.TRANSFORM_FEEDBACK_PAUSED):
             return "transform feedback"
+        return None
+
+    def _query_mode(self) -> str | None:
+        gl = self.gl
         if self._query is None:
             query = gl.generate("Queries")
             gl.BeginQuery(GL.SAMPLES_PASSED, query)
