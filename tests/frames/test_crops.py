@@ -7,7 +7,7 @@ from PIL import Image
 from support import make_model, node, normal
 
 import webgl_engine as we
-from webgl_engine.errors import InvalidArgumentError, LimitError, UnsupportedError
+from webgl_engine.errors import InvalidArgumentError, UnsupportedError
 
 PIXELS = random_pixels(20, 30)
 IDS = np.random.default_rng(0).integers(0, 2**32, (4, 6, 2), np.uint32)
@@ -72,13 +72,21 @@ def test_antialiasing_is_pillows_bilinear_filter(frame, attached, size):
 def test_a_shrunk_frame_keeps_its_thin_lines(ctx, attached):
     pixels = np.zeros((1080, 1920, 4), np.uint8)
     pixels[:, ::12] = 255
-    options = {"device": attached, "antialias": True}
     texture = texture_of(ctx, pixels)
-    x = we.Tensor.from_texture(texture, size=(160, 90), **options)
+    x = we.Tensor.from_texture(texture, device=attached, size=(160, 90), antialias=True)
     assert x.numpy().mean() == pytest.approx(1 / 12, rel=0.05)
-    if attached.context.capabilities.loop_limit:
-        with pytest.raises(LimitError, match="cannot average"):
-            we.Tensor.from_texture(texture, size=(2, 2), **options)
+
+
+def test_a_frame_shrinks_by_more_than_one_loop_can_average(ctx, attached):
+    pixels = random_pixels(300, 400, 1) // 4 + np.arange(300)[:, None, None] // 2
+    texture = texture_of(ctx, pixels.astype(np.uint8))
+    regions = [(0, 0, 400, 300), (5, 9, 20, 15), (100, 100, 200, 150)]
+    options = {"size": (3, 4), "letterbox": True, "antialias": True, "mean": 1}
+    x = we.Tensor.from_texture(texture, device=attached, region=regions, channels=1, **options)
+    for found, (left, low, width, height) in zip(x.numpy(), regions, strict=True):
+        plane = np.float32(pixels[low : low + height, left : left + width, 0][::-1] / 255)
+        expected = np.pad(Image.fromarray(plane).resize((3, 2), Image.BILINEAR), [(1, 1), (0, 0)])
+        assert_close(found[0], expected - 1, 1e-5)
 
 
 @pytest.mark.parametrize("code", ["u4", "i2"])

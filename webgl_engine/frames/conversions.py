@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from cachetools import LRUCache
 
-from webgl_engine.errors import ClosedError, DeviceError, InvalidArgumentError, UnsupportedError
+from webgl_engine.codegen.formats import TexelFormat, TextureSpec
+from webgl_engine.errors import (
+    ClosedError,
+    DeviceError,
+    InvalidArgumentError,
+    LimitError,
+    UnsupportedError,
+)
 from webgl_engine.frames import steps
-from webgl_engine.frames.crops import Batch
+from webgl_engine.frames.crops import Batch, Crop
 from webgl_engine.frames.pictures import Colours, Framing, Rectangle, check_types, checked_region
 from webgl_engine.frames.steps import CROPS_PER_STEP, Drawing
 from webgl_engine.gl.attach.foreign import ForeignTextures, Source, TextureLike
@@ -20,7 +27,7 @@ from webgl_engine.gl.objects.commands import CommandList
 from webgl_engine.kernels.elementwise import cast
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.plans.steps import Step
-from webgl_engine.tensors.dtypes import FLOAT64, TEXTURE_TYPES, DType
+from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, TEXTURE_TYPES, DType
 from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.manager import DeviceLike
 from webgl_engine.textures.tensor import Storage, TextureData, View
@@ -31,6 +38,8 @@ if TYPE_CHECKING:
 _MAX_PREPARED = 64
 # More tensors than a loop has in use at one time.
 _MAX_LOANS = 8
+# The most pixels that one invocation averages. More would leave most of a GPU idle.
+_MAX_TAPS = 2048
 
 
 class _LoopHandler(InferenceHandler):
@@ -108,11 +117,40 @@ class Frames:
             return Storage.holding(np.empty(shape, dtype)).view(), batch
         output = self._handler.allocate(self._handler.new_data(dtype, shape, steps.IMAGES))
         for first in range(0, len(batch.crops), CROPS_PER_STEP):
-            crops = batch.crops[first : first + CROPS_PER_STEP]
-            with self._textures.sampled_plainly(steps.sources_of(crops)):
-                arguments = steps.kind(output), first, crops, colours, framing
-                self._run([output.name], steps.reader, *arguments)
+            self._fill(output, first, batch.crops[first : first + CROPS_PER_STEP], colours, framing)
         return Storage.lying_in(output).view(), batch
+
+    def _fill(
+        self,
+        output: TextureData,
+        first: int,
+        crops: Sequence[Crop],
+        colours: Colours,
+        framing: Framing,
+    ) -> None:
+        crops, held = list(crops), []
+        for index, (_, _, region, box) in enumerate(crops):
+            is_long = framing.antialias and steps.taps(region[2:], box[2:]) > _MAX_TAPS
+            # Shrinking by far takes the rows first, and then the columns.
+            if is_long and region[3] != box[3]:
+                held.append(self._narrowed(crops[index], framing))
+                source = Source(held[-1].name, self._textures.picture(held[-1].name))
+                crops[index] = Crop(source, 0, (0, 0, box[2], region[3]), box)
+        with self._textures.sampled_plainly(steps.sources_of(crops)):
+            arguments = steps.kind(output), first, tuple(crops), colours, framing
+            self._run([output.name], steps.reader, *arguments)
+
+    def _narrowed(self, crop: Crop, framing: Framing) -> TextureData:
+        """A texture whose first columns hold the region, scaled in width alone."""
+        width, height = crop.box[2], crop.region[3]
+        row = 1 << (width - 1).bit_length()
+        if max(row, height) > self._context.capabilities.max_texture_size:
+            raise LimitError(f"averaging the region {crop.region} needs a larger max_texture_size")
+        spec = TextureSpec(TexelFormat("f4"), row, row * height)
+        data = self._handler.allocate(TextureData(FLOAT32, (1, 4, height, row), steps.IMAGES, spec))
+        crop = crop._replace(box=(0, 0, width, height))
+        self._fill(data, 0, [crop], Colours.of(4, 0.0, 1.0), framing._replace(flip_y=False))
+        return data
 
     # Frames out. An `image` is a view of height x width x channels that lies on this device.
 

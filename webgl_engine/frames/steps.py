@@ -55,6 +55,11 @@ def sources_of(crops: Sequence[Crop]) -> list[Source]:
     return list(dict.fromkeys(crop.source for crop in crops))
 
 
+def taps(size: Resolution, scaled: Resolution) -> int:
+    """A bound on the loop iterations in which one pixel is antialiased."""
+    return prod(min(ceil_div(2 * old, new), old) + 3 for old, new in zip(size, scaled, strict=True))
+
+
 def open_plan(step: Step) -> Plan:
     """A plan for any one launch of the step's shader: its words, then its extent, are variables."""
     words, extent = map(len, step.launches[0])
@@ -213,9 +218,7 @@ def _within(step: Step, viewport: Rectangle) -> Step:
 def _check_resize(
     capabilities: Capabilities, size: Resolution, scaled: Resolution, antialias: bool
 ) -> None:
-    pairs = list(zip(size, scaled, strict=True))
-    if any(2 * (old + 2) * (new + 2) >= 2**31 for old, new in pairs):
+    if any(2 * (old + 2) * (new + 2) >= 2**31 for old, new in zip(size, scaled, strict=True)):
         raise LimitError(f"{size} to {scaled} is too large a resize")
-    taps = prod(min(ceil_div(2 * old, new), old) + 3 for old, new in pairs)
-    if antialias and taps > iteration_budget(capabilities, 1):
+    if antialias and taps(size, scaled) > iteration_budget(capabilities, 1):
         raise LimitError(f"this driver cannot average {size} down to {scaled}: give a larger size")

@@ -226,8 +226,7 @@ class ForeignTextures:
                 break
         else:
             raise InvalidArgumentError(f"texture {name} is of a kind that holds no frames")
-        if target != GL.TEXTURE_2D:
-            self._targets[name] = target
+        self._targets[name] = target
         try:
             yield target
         finally:
