@@ -89,6 +89,14 @@ def test_a_frame_shrinks_by_more_than_one_loop_can_average(ctx, attached):
         assert_close(found[0], expected - 1, 1e-5)
 
 
+def test_a_first_pass_that_happens_to_have_the_tensors_size(ctx, attached):
+    pixels = random_pixels(64, 4096, 1)
+    options = {"size": (4, 64), "letterbox": True, "antialias": True, "channels": 1}
+    x = we.Tensor.from_texture(texture_of(ctx, pixels), device=attached, **options).numpy()
+    expected = np.array(Image.fromarray(as_batch(pixels)[0, 0]).resize((4, 1), Image.BILINEAR))
+    assert_close(x[0, 0], np.pad(expected, [(31, 32), (0, 0)]), 1e-5)
+
+
 @pytest.mark.parametrize("code", ["u4", "i2"])
 def test_integers_are_exact_and_never_blended(ctx, attached, code):
     ids = IDS.astype(code)

@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 _MAX_PREPARED = 64
 # More tensors than a loop has in use at one time.
 _MAX_LOANS = 8
-# The most pixels that one invocation averages. More would leave most of a GPU idle.
-_MAX_TAPS = 2048
+# The most pixels that one invocation averages. Some drivers stop loops at 65,535.
+_MAX_TAPS = 60_000
 
 
 class _LoopHandler(InferenceHandler):

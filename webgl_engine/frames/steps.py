@@ -96,7 +96,7 @@ def reader(
         "is_exact": is_exact,
         "components": colours.components,
         "resized": bool(framing.size and framing.regions)
-        or any(crop.region[2:] != (width, height) for crop in crops),
+        or any({crop.region[2:], crop.box[2:]} != {(width, height)} for crop in crops),
         "invocations": INVOCATIONS_PER_GROUP,
     }
     program.uniforms = {
