@@ -9,6 +9,7 @@ import numpy.typing as npt
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.frames.pictures import Framing, Rectangle, Resolution, checked_region
 from webgl_engine.gl.attach.foreign import Source
+from webgl_engine.tensors.conversion import to_array
 from webgl_engine.tensors.dtypes import Array, Shape
 
 
@@ -66,7 +67,7 @@ class Batch(NamedTuple):
 
     def regions_of(self, boxes: npt.ArrayLike, image: int | None) -> Array:
         """Corners in the images, as regions of the frames that lie within what was read."""
-        corners = np.array(boxes, np.float64)
+        corners = to_array(boxes, np.float64)
         corners = corners.reshape(0, 4) if corners.shape == (0,) else corners
         if corners.shape[-1:] != (4,) or not np.isfinite(corners).all():
             raise InvalidArgumentError("a box is four finite numbers: left, top, right, bottom")

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.tensors.conversion import to_array
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, FLOAT64, TEXTURE_TYPES, UINT8, DType
 
@@ -153,7 +154,7 @@ def check_types(
 
 
 def _layers(given: int | Sequence[int]) -> tuple[int, ...]:
-    layers = np.ravel(given)
+    layers = to_array(given).ravel()
     if layers.dtype.kind not in "iu" or not layers.size:
         raise InvalidArgumentError(f"layer must be a number or a list of them, not {given!r}")
     return tuple(layers.tolist())
