@@ -35,7 +35,8 @@ void main() {
 def cases(ctx: moderngl.Context, device: we.Device) -> dict[str, Callable[[], Any]]:
     frame = ctx.texture(SIZE, 4)
     plain, multisampled = (ctx.simple_framebuffer(SIZE, samples=count) for count in (0, 4))
-    for framebuffer in (ctx.framebuffer(frame), plain, multisampled):
+    textured, smooth = ctx.framebuffer(frame), ctx.framebuffer(ctx.texture(SIZE, 4, samples=4))
+    for framebuffer in (textured, smooth, plain, multisampled):
         framebuffer.clear(*COLOUR)
     texture = partial(we.Tensor.from_texture, frame, device=device)
     read = partial(we.Tensor.from_framebuffer, device=device)
@@ -47,9 +48,10 @@ def cases(ctx: moderngl.Context, device: we.Device) -> dict[str, Callable[[], An
         "texture, antialiased to 640 x 640": partial(texture, size=(640, 640), antialias=True),
         "texture, antialiased to 224 x 224": partial(texture, size=(224, 224), antialias=True),
         "texture, 16 crops to 224 x 224": partial(texture, size=(224, 224), region=crops),
+        "attached texture, whole": partial(read, textured),
+        "attached texture, 4 samples, whole": partial(read, smooth),
         "renderbuffer, whole": partial(read, plain),
-        "4 samples, whole": partial(read, multisampled),
-        "4 samples, resized to 640 x 640": partial(read, multisampled, size=(640, 640)),
+        "renderbuffer, 4 samples, whole": partial(read, multisampled),
     }
 
 
@@ -96,45 +98,16 @@ def main() -> None:
             raise ValueError(f"wrong result: {name}")
     pixels, source = bytearray(4 * SIZE[0] * SIZE[1]), ctx.simple_framebuffer(SIZE)
     works["reading the frame back instead"] = partial(source.read_into, pixels, components=4)
-    works |= experiments(ctx)
+    target = ctx.framebuffer(ctx.texture(SIZE, 4))
+    works["the driver's copy of a renderbuffer alone"] = partial(
+        ctx.copy_framebuffer, target, source
+    )
     # A software renderer's timers mean nothing.
     ballast = None if device.is_software else ballast_for(ctx)
     print(f"{device!r}\n\n| Frame | GPU, ms | Call and wait, ms |\n| --- | --- | --- |")
     for name, work in works.items():
         on_gpu = f"{gpu_ms(ctx, ballast, work, seconds):.3f}" if ballast else ""
         print(f"| {name} | {on_gpu} | {timing.median_ms(waited(ctx, work), seconds):.3f} |")
-
-
-def experiments(ctx: moderngl.Context) -> dict[str, Callable[[], Any]]:
-    """The driver's own ways to get at a renderbuffer."""
-    from webgl_engine.gl.platform.functions import Functions
-
-    gl, found = Functions(ctx.mglo._context.load_opengl_function), {}
-    for samples in (0, 4):
-        source = ctx.renderbuffer(SIZE, samples=samples)
-        framebuffer, twin = ctx.framebuffer(source), ctx.texture(SIZE, 4, samples=samples)
-        framebuffer.clear(*COLOUR)
-        target = ctx.framebuffer(ctx.texture(SIZE, 4))
-        found[f"blit alone, {samples}"] = partial(ctx.copy_framebuffer, target, framebuffer)
-        kind = 0x9100 if samples else 0x0DE1
-        found[f"image copy alone, {samples}"] = partial(
-            gl.CopyImageSubData,
-            source.glo,
-            0x8D41,
-            0,
-            0,
-            0,
-            0,
-            twin.glo,
-            kind,
-            0,
-            0,
-            0,
-            0,
-            *SIZE,
-            1,
-        )
-    return found  # type: ignore[return-value]
 
 
 if __name__ == "__main__":

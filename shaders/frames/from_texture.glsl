@@ -2,8 +2,8 @@
 // Each image shows a region of a source in a box (left, top, width, height), and `fill` around it.
 {% set prefix = "" if stored == "float" else "i" if stored == "int" else "u" %}
 {% set colour_type, blends = prefix ~ "vec4", stored == "float" %}
-{% for is_array, is_grey, is_srgb in sources %}
-uniform {{ prefix }}sampler2D{{ "Array" if is_array else "" }} source{{ loop.index0 }};
+{% for each in sources %}
+uniform {{ prefix }}sampler2D{{ "Array" if each.is_array else "MS" if each.is_multisampled else "" }} source{{ loop.index0 }};
 {% endfor %}
 
 // Of the image that this invocation belongs to.
@@ -19,23 +19,31 @@ void look_up(int image) {
 }
 
 // Sampling an sRGB texture makes its values linear. This gives the stored ones back.
-vec3 srgb_as_stored(vec3 linear) {
-    vec3 curve = 1.055 * pow(max(linear, 1e-6), vec3(1.0 / 2.4)) - 0.055;
-    return round(255.0 * mix(curve, 12.92 * linear, lessThan(linear, vec3(0.0031308)))) / 255.0;
+vec4 srgb_as_stored(vec4 colour) {
+    vec3 curve = 1.055 * pow(max(colour.rgb, 1e-6), vec3(1.0 / 2.4)) - 0.055;
+    curve = mix(curve, 12.92 * colour.rgb, lessThan(colour.rgb, vec3(0.0031308)));
+    return vec4(round(255.0 * curve) / 255.0, colour.a);
 }
+
+{% for each in sources %}
+  {% set fetch = "texelFetch(source%d, %s, #)" % (loop.index0, "ivec3(at, layer)" if each.is_array else "at") %}
+{{ colour_type }} pixel{{ loop.index0 }}(ivec2 at) {
+  {% for number in range(each.averaged_samples) %}
+    {{ colour_type ~ " colour =" if loop.first else "colour +=" }} {{ "srgb_as_stored" if each.is_srgb else "" }}({{ fetch.replace("#", number | string) }});
+  {% endfor %}
+  {% if each.averaged_samples > 1 %}
+    colour /= {{ each.averaged_samples }}.0;
+  {% endif %}
+    return {{ "colour.rrra" if each.is_grey else "colour" }};
+}
+{% endfor %}
 
 {{ colour_type }} pixel(ivec2 at) {
     at = region.xy + ivec2(at.x, flip_y != 0 ? region.w - 1 - at.y : at.y);
-    {{ colour_type }} colour = {{ colour_type }}(0);
-{% for is_array, is_grey, is_srgb in sources %}
-    if ({{ "source == %d" % loop.index0 if loop.length > 1 else "true" }}) {
-        colour = texelFetch(source{{ loop.index0 }}, {{ "ivec3(at, layer)" if is_array else "at" }}, 0){{ ".rrra" if is_grey else "" }};
-  {% if is_srgb %}
-        colour.rgb = srgb_as_stored(colour.rgb);
-  {% endif %}
-    }
+{% for number in range(1, sources | length) %}
+    if (source == {{ number }}) return pixel{{ number }}(at);
 {% endfor %}
-    return colour;
+    return pixel0(at);
 }
 
 {% include "frames/resample" %}

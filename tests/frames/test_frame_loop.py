@@ -156,7 +156,7 @@ def test_closing_the_session_frees_the_textures_kept_for_frames(ctx):
         with we.InferenceSession(NETWORK, device=device) as session:
             kept = we.Tensor.from_texture(frame, device=device)
             infer(session, frame)
-            we.Tensor.from_framebuffer(ctx.framebuffer(frame), device=device)
+            we.Tensor.from_framebuffer(ctx.simple_framebuffer((2, 2)), device=device)
         np.testing.assert_allclose(kept.numpy(), as_batch(pixels_of(frame))[:, :3], atol=1e-6)
         del kept
         assert device.stats().texture_bytes == 0

@@ -63,14 +63,17 @@ def clear(*colour, depth=1.0):
 
 @pytest.mark.parametrize("kind", ["renderbuffer", "texture"])
 def test_samples_are_resolved_as_the_driver_resolves_them(ctx, attached, kind):
-    scene = ctx.framebuffer(getattr(ctx, kind)((64, 36), 4, samples=4))
+    scene = ctx.framebuffer(getattr(ctx, kind)((64, 36), 4, samples=4, dtype="f4"))
     scene.use()
     scene.clear(0.0, 0.2, 1.0)
     ctx.vertex_array(ctx.program(TRIANGLE, ORANGE), []).render(vertices=3)
-    resolved = ctx.simple_framebuffer(scene.size)
+    resolved = ctx.simple_framebuffer(scene.size, dtype="f4")
     ctx.copy_framebuffer(resolved, scene)
     assert len(np.unique(shown(resolved)[0, 0])) > 2
     assert_close(read(attached, scene, channels=4), shown(resolved))
+    crops = read(attached, scene, channels=4, region=[(30, 8, 9, 9), (20, 20, 9, 9)])
+    expected = shown(resolved)[0]
+    assert_close(crops, np.array([expected[:, 19:28, 30:39], expected[:, 7:16, 20:29]]))
 
 
 def test_any_attachment_is_read_and_the_read_buffer_stays(ctx, attached):
@@ -78,6 +81,7 @@ def test_any_attachment_is_read_and_the_read_buffer_stays(ctx, attached):
     depths = np.random.default_rng(0).random((5, 7, 1), np.float32)
     colours = [texture_of(ctx, PIXELS), texture_of(ctx, floats)]
     colours.append(ctx.texture((7, 5), 1, ids.tobytes(), dtype="i4"))
+    colours[0].swizzle = "BGR1"  # It is no part of the attachment.
     scene = ctx.framebuffer(colours, ctx.depth_texture((7, 5), depths.tobytes()))
     gl.BindFramebuffer(FRAMEBUFFER, scene.glo)
     gl.ReadBuffer(COLOUR0 + 1)
@@ -87,6 +91,19 @@ def test_any_attachment_is_read_and_the_read_buffer_stays(ctx, attached):
     found = read(attached, scene, attachment=2, channels=1, dtype="int32", flip_y=False)
     np.testing.assert_array_equal(found.ravel(), ids, strict=True)
     assert gl.get(0x0C02)[0] == COLOUR0 + 1
+
+
+def test_multisampled_ids_and_depths(ctx, attached):
+    for make, depth in [
+        (ctx.texture, ctx.depth_texture),
+        (ctx.renderbuffer, ctx.depth_renderbuffer),
+    ]:
+        scene = ctx.framebuffer(make((7, 5), 1, samples=4, dtype="u4"), depth((7, 5), samples=4))
+        scene.use()
+        gl.ClearBufferuiv(0x1800, 0, (ctypes.c_uint * 4)(2**31 + 1))
+        gl.ClearBufferfv(0x1801, 0, (ctypes.c_float * 1)(0.25))
+        assert (read(attached, scene, dtype="uint32") == 2**31 + 1).all()
+        assert_close(read(attached, scene, attachment="depth"), np.full((1, 3, 5, 7), 0.25))
 
 
 @pytest.mark.parametrize("samples", [0, 4])
@@ -133,8 +150,11 @@ def test_a_framebuffer_is_as_large_as_its_smallest_attachment(attached):
 
 def test_a_batch_of_framebuffers(ctx, attached):
     large = random_pixels(9, 12)
-    scenes = [ctx.framebuffer(texture_of(ctx, pixels)) for pixels in (large, PIXELS, PIXELS // 2)]
-    expected = [resized(as_batch(pixels), 7, 5) for pixels in (large, PIXELS, PIXELS // 2)]
+    scenes, expected = [], []
+    for pixels in (large, PIXELS, PIXELS // 2):
+        scenes.append(ctx.simple_framebuffer(pixels.shape[1::-1]))
+        ctx.copy_framebuffer(scenes[-1], ctx.framebuffer(texture_of(ctx, pixels)))
+        expected.append(resized(as_batch(pixels), 7, 5))
     assert_close(read(attached, scenes, channels=4, size=(7, 5)), np.concatenate(expected), 2e-6)
 
 

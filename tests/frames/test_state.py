@@ -99,11 +99,12 @@ def test_the_engine_frees_all_its_objects_and_no_others(ctx, gc_mode, ending):
     ctx.gc_mode = gc_mode
     frame = texture_of(ctx, PIXELS)
     framebuffer = ctx.framebuffer(frame)
+    window = ctx.simple_framebuffer((2, 2))
     before = {kind: gl.live(kind) for kind in KINDS}
     device = we.Device.attach(ctx)
     session = we.InferenceSession(NETWORK, device=device)
     result = infer(session, frame)
-    we.Tensor.from_framebuffer(framebuffer, device=device)
+    we.Tensor.from_framebuffer(window, device=device)
     assert len(gl.live("Texture")) > len(before["Texture"])
     if ending == "closed":
         device.close()

@@ -184,11 +184,9 @@ def test_views_masks_and_bytes_are_drawn(ctx, device):
 
 def test_what_cannot_be_read_is_refused(ctx, device):
     frame, released = texture_of(ctx, PIXELS), ctx.texture((1, 1), 4)
-    multisampled = ctx.texture((4, 4), 4, samples=4)
     released.release()
     for texture, options, message in [
-        (multisampled, {}, "multisampled"),
-        (multisampled.glo, {}, "multisampled"),
+        (ctx.texture_cube((2, 2), 4).glo, {}, "cube"),
         (ctx.texture3d((2, 2, 2), 4), {}, "Texture3D"),
         (released, {}, "released"),
         (99999, {}, "no texture 99999"),
@@ -218,6 +216,7 @@ def test_what_cannot_be_written_is_refused(ctx, device):
         (image.astype(np.float64), {}, "float64"),
         (image, {"into": ctx.texture((5, 7), 4)}, "width and height"),
         (image, {"into": ctx.texture((7, 5), 4, dtype="u1")}, "integers"),
+        (image, {"into": ctx.texture((7, 5), 4, samples=4)}, "to_framebuffer"),
         (image, {"into": ctx.depth_texture((7, 5))}, "colour texture"),
         (image, {"into": ctx.texture((7, 5), 4), "dtype": "f1"}, "new texture"),
         (image, {"channels": "rg"}, "3 channels"),

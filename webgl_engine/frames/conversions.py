@@ -102,8 +102,8 @@ class Frames:
         with self._context:
             attachments = [self._framebuffers.describe(each, which) for each in framebuffers]
             sources = {
-                attachment: self._framebuffers.source(attachment, place)
-                for place, attachment in enumerate(dict.fromkeys(attachments))
+                each: self._framebuffers.source(each, place, framing.corners(each.size))
+                for place, each in enumerate(dict.fromkeys(attachments))
             }
             return self._read([sources[each] for each in attachments], dtype, colours, framing)
 
@@ -166,8 +166,10 @@ class Frames:
                 raise InvalidArgumentError(
                     "a tensor cannot be written to the texture that holds it"
                 )
-            if picture.is_depth or picture.base_level or picture.layers:
-                raise InvalidArgumentError("only level 0 of a 2-D colour texture can be written")
+            if picture.is_depth or picture.base_level or picture.layers or picture.samples:
+                raise InvalidArgumentError(
+                    "only level 0 of a plain 2-D colour texture can be written: see to_framebuffer"
+                )
             _refuse_integers(picture.integers is not None)
             if picture.internal_format not in self._drawable:
                 self._textures.check_drawable(name, picture)

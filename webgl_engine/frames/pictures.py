@@ -90,6 +90,14 @@ class Framing(NamedTuple):
             bool(antialias),
         )
 
+    def corners(self, frame: Resolution) -> list[int]:
+        """The least and the greatest x and y of all that is read of a frame."""
+        if self.regions is None:
+            return [0, 0, *frame]
+        ends = [(x, y, x + width, y + height) for x, y, width, height in self.regions] or [(0,) * 4]
+        left, low, right, high = zip(*ends, strict=True)
+        return [max(min(left), 0), max(min(low), 0), *map(min, (max(right), max(high)), frame)]
+
     def box(self, region: Rectangle) -> Rectangle:
         """The left, top, width and height that a region takes up in the tensor."""
         source = region[2:]

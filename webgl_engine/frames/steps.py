@@ -17,7 +17,7 @@ from webgl_engine.codegen.render import INVOCATIONS_PER_GROUP
 from webgl_engine.errors import InvalidArgumentError, LimitError
 from webgl_engine.frames.crops import Batch, Crop
 from webgl_engine.frames.pictures import Colours, Framing, Rectangle, Resolution
-from webgl_engine.gl.attach.foreign import Source, colour_format
+from webgl_engine.gl.attach.foreign import Picture, Source, colour_format
 from webgl_engine.plans.barriers import Hazards
 from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.plans.plan import Command, Plan
@@ -45,6 +45,23 @@ class Drawing(NamedTuple):
     colours: Colours
     flip_y: bool
     antialias: bool = False
+
+
+class _Sampler(NamedTuple):
+    """What a shader has to know of a texture when it is compiled."""
+
+    is_array: bool
+    is_multisampled: bool
+    averaged_samples: int
+    is_grey: bool
+    is_srgb: bool
+
+    @classmethod
+    def of(cls, picture: Picture) -> "_Sampler":
+        # As in OpenGL's own resolve, one sample stands for a depth or an integer.
+        count = 1 if picture.is_depth or picture.integers is not None else max(picture.samples, 1)
+        kinds = bool(picture.layers), bool(picture.samples)
+        return cls(*kinds, count, picture.is_grey, picture.is_srgb)
 
 
 def kind(slot: Slot) -> Kind:
@@ -91,7 +108,7 @@ def reader(
     is_exact = integers is not None and kind_of(dtype) != "float"
     program = Program("frames/from_texture", {}, dtype, shape, IMAGES, "quad")
     program.constants = {
-        "sources": tuple((bool(p.layers), p.is_grey, p.is_srgb) for p in pictures),
+        "sources": tuple(map(_Sampler.of, pictures)),
         "stored": "float" if integers is None else kind_of(integers),
         "is_exact": is_exact,
         "components": colours.components,

@@ -61,8 +61,9 @@ class Picture(NamedTuple):
     """All that matters about a texture apart from its name and its contents."""
 
     size: tuple[int, int]
-    # 0 unless it is an array texture.
+    # Each is 0 unless it is an array texture, or a multisampled one.
     layers: int
+    samples: int
     internal_format: int
     # The type of its values, if they are integers.
     integers: DType | None
@@ -71,6 +72,12 @@ class Picture(NamedTuple):
     base_level: int
     # Image stores to a texture that lacks the mipmaps it asks for are dropped in silence.
     surely_complete: bool
+
+    @property
+    def target(self) -> int:
+        if self.samples:
+            return GL.TEXTURE_2D_MULTISAMPLE
+        return GL.TEXTURE_2D_ARRAY if self.layers else GL.TEXTURE_2D
 
     @property
     def is_srgb(self) -> bool:
@@ -92,7 +99,7 @@ class ForeignTextures:
     """Needs the context to be current."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context, self._version = context, context.moderngl.version_code
         self._own_contexts = {context.moderngl.mglo}
         self._kinds: dict[int, tuple[DType | None, bool, bool]] = {}
         self._targets: dict[int, int] = {}
@@ -126,18 +133,20 @@ class ForeignTextures:
         """Ask the driver each time: an application may give a name new storage at any moment."""
         gl = self._context.gl
         with self._inspected(name) as target:
-            if target not in (GL.TEXTURE_2D, GL.TEXTURE_2D_ARRAY):
+            if target not in (GL.TEXTURE_2D, GL.TEXTURE_2D_ARRAY, GL.TEXTURE_2D_MULTISAMPLE):
                 raise InvalidArgumentError(
-                    f"texture {name} is multisampled, or a cube, 3-D or rectangle texture: attach "
-                    "one image of it to a framebuffer, for from_framebuffer or to_framebuffer"
+                    f"texture {name} is a cube, 3-D, rectangle or multisampled array texture: "
+                    "attach one image of it to a framebuffer, and give that"
                 )
             parameter = functools.partial(queried, gl.GetTexParameteriv, target)
-            level = parameter(GL.TEXTURE_BASE_LEVEL)
+            has_parameters = target != GL.TEXTURE_2D_MULTISAMPLE
+            level = parameter(GL.TEXTURE_BASE_LEVEL) if has_parameters else 0
             of_level = functools.partial(queried, gl.GetTexLevelParameteriv, target, level)
             size = of_level(GL.TEXTURE_WIDTH), of_level(GL.TEXTURE_HEIGHT)
             if 0 in size:
                 raise InvalidArgumentError(f"texture {name} has no storage")
             layers = of_level(GL.TEXTURE_DEPTH) if target == GL.TEXTURE_2D_ARRAY else 0
+            samples = 0 if has_parameters else max(of_level(GL.TEXTURE_SAMPLES), 1)
             internal_format = of_level(GL.TEXTURE_INTERNAL_FORMAT)
             if internal_format not in self._kinds:
                 kind = _INTEGER_KINDS.get(of_level(GL.TEXTURE_RED_TYPE))
@@ -147,12 +156,24 @@ class ForeignTextures:
                     not of_level(GL.TEXTURE_GREEN_TYPE),
                     bool(of_level(GL.TEXTURE_DEPTH_TYPE)),
                 )
-            complete = parameter(GL.TEXTURE_MIN_FILTER) in (GL.NEAREST, GL.LINEAR) or bool(
-                self._context.moderngl.version_code >= 420
-                and parameter(GL.TEXTURE_IMMUTABLE_FORMAT)
+            complete = (
+                not has_parameters
+                or parameter(GL.TEXTURE_MIN_FILTER) in (GL.NEAREST, GL.LINEAR)
+                or (self._version >= 420 and bool(parameter(GL.TEXTURE_IMMUTABLE_FORMAT)))
             )
         kinds = self._kinds[internal_format]
-        return Picture(size, layers, internal_format, *kinds, level, complete)
+        return Picture(size, layers, samples, internal_format, *kinds, level, complete)
+
+    def shows_level(self, name: int, level: int) -> bool:
+        """Whether it is a 2-D texture in which a shader sees this level, as it is stored."""
+        with self._inspected(name) as target:
+            if target == GL.TEXTURE_2D_MULTISAMPLE and self._version < 430:
+                return True  # It cannot have parameters yet.
+            if target not in (GL.TEXTURE_2D, GL.TEXTURE_2D_MULTISAMPLE):
+                return False
+            parameter = functools.partial(queried, self._context.gl.GetTexParameteriv, target)
+            found = list(map(parameter, (GL.TEXTURE_BASE_LEVEL, *GL.TEXTURE_SWIZZLES)))
+            return found == [level, GL.RED, GL.GREEN, GL.BLUE, GL.ALPHA]
 
     def measure(self, name: int, level: int) -> list[int]:
         """The width, height and internal format of a level of any kind of texture."""
@@ -169,18 +190,18 @@ class ForeignTextures:
         try:
             for unit, (name, picture) in enumerate(sources):
                 gl.ActiveTexture(GL.TEXTURE0 + unit)
-                if picture.layers:
+                if (target := picture.target) != GL.TEXTURE_2D:
                     # Few calls touch these bindings, so they are no part of the saved state.
-                    displaced[unit] = gl.integer(GL.TEXTURE_BINDING_2D_ARRAY)
-                gl.BindTexture(GL.TEXTURE_2D_ARRAY if picture.layers else GL.TEXTURE_2D, name)
+                    displaced[unit] = target, gl.integer(_BINDINGS[target])
+                gl.BindTexture(target, name)
                 gl.BindSampler(unit, self._context.plain_sampler)
             yield
         finally:
             for unit in range(len(sources)):
                 gl.BindSampler(unit, 0)
-            for unit, name in displaced.items():
+            for unit, binding in displaced.items():
                 gl.ActiveTexture(GL.TEXTURE0 + unit)
-                gl.BindTexture(GL.TEXTURE_2D_ARRAY, name)
+                gl.BindTexture(*binding)
 
     def check_drawable(self, name: int, picture: Picture) -> None:
         self._context.attach(name)

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import functools
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import moderngl
@@ -51,8 +51,8 @@ class Attachment(NamedTuple):
     size: tuple[int, int]
     internal_format: int
     holds_integers: bool
-    # The name and the level of a texture that is attached with all its layers.
-    layered: tuple[int, int] | None
+    # If it is a texture: its name, the level, and whether all its layers are attached.
+    texture: tuple[int, int, bool] | None
 
 
 class _Copy:
@@ -115,42 +115,48 @@ class ForeignFramebuffers:
                 raise InvalidArgumentError(
                     f"framebuffer {name} has no attachment {which!r}, only {list(points)}"
                 )
-            point, layered = points[which], None
+            point, texture = points[which], None
             if name:
                 images = {each: self._measure(each) for each in points.values()}
                 # A framebuffer is as large as the part that all its attachments share.
                 width, height, _ = map(min, zip(*images.values(), strict=True))
                 size, internal_format = (width, height), images[point][2]
-                layered = self._layered(point)
+                texture = self._texture(point)
             else:
                 size, internal_format = window_size(gl), self._window_format(point)
             if which == "depth":
-                return Attachment(name, GL.NONE, size, self._depth_format(point), False, layered)
+                return Attachment(name, GL.NONE, size, self._depth_format(point), False, texture)
             holds_integers = self._of(point, GL.COMPONENT_TYPE) in (GL.INT, GL.UNSIGNED_INT)
-            return Attachment(name, point, size, internal_format, holds_integers, layered)
+            # A window is read where the application draws.
+            buffer = point if name else gl.integer(GL.DRAW_BUFFER0) or point
+            return Attachment(name, buffer, size, internal_format, holds_integers, texture)
 
-    def source(self, attachment: Attachment, place: int) -> Source:
-        """A texture with the attachment's pixels, valid until this `place` is asked for again.
+    def source(self, attachment: Attachment, place: int, corners: Sequence[int]) -> Source:
+        """A texture with the attachment's pixels, at least those within the `corners`.
 
-        One copy serves for renderbuffers, windows and any image of a texture, and resolves samples.
+        What no shader can read is copied, to a texture that is kept for this `place` in a batch.
         """
         gl, size = self._gl, attachment.size
-        if attachment.layered:
-            name, level = attachment.layered
-            picture = self._textures.picture(name)
-            if level != picture.base_level:
-                raise InvalidArgumentError("only the base level of layered attachments can be read")
-            return Source(name, picture._replace(size=size))
+        if attachment.texture:
+            name, level, is_layered = attachment.texture
+            if is_layered or self._textures.shows_level(name, level):
+                picture = self._textures.picture(name)
+                if level != picture.base_level:
+                    raise InvalidArgumentError("of layered attachments, only base levels are read")
+                return Source(name, picture._replace(size=size))
         is_depth = attachment.buffer == GL.NONE
         with self._bound(attachment.framebuffer):
             copy = self._copy_for(attachment, place)
             gl.BindFramebuffer(GL.READ_FRAMEBUFFER, attachment.framebuffer)
             gl.BindFramebuffer(GL.DRAW_FRAMEBUFFER, copy.framebuffer)
             theirs = gl.integer(GL.READ_BUFFER)
-            gl.ReadBuffer(theirs if is_depth else attachment.buffer)
+            # Of an EGL surface, drivers disagree on which buffers may be named.
+            if switches := not is_depth and theirs != attachment.buffer:
+                gl.ReadBuffer(attachment.buffer)
             mask = GL.DEPTH_BUFFER_BIT if is_depth else GL.COLOR_BUFFER_BIT
-            self._context.launcher.BlitFramebuffer(0, 0, *size, 0, 0, *size, mask, GL.NEAREST)
-            gl.ReadBuffer(theirs)
+            self._context.launcher.BlitFramebuffer(*corners, *corners, mask, GL.NEAREST)
+            if switches:
+                gl.ReadBuffer(theirs)
         gl.check(f"copying framebuffer {attachment.framebuffer}")
         return Source(copy.texture, self._textures.picture(copy.texture)._replace(size=size))
 
@@ -163,7 +169,8 @@ class ForeignFramebuffers:
                 gl.integer(GL.DRAW_BUFFER0 + i) for i in range(gl.integer(GL.MAX_DRAW_BUFFERS))
             ]
             self._per_sample.replace()
-            gl.DrawBuffer(attachment.buffer)
+            if switches := theirs[0] != attachment.buffer or any(theirs[1:]):
+                gl.DrawBuffer(attachment.buffer)
             try:
                 yield
             finally:
@@ -171,7 +178,7 @@ class ForeignFramebuffers:
                 # Only the call for one buffer takes a window's GL_BACK.
                 if any(theirs[1:]):
                     gl.DrawBuffers(len(theirs), (ctypes.c_uint * len(theirs))(*theirs))
-                else:
+                elif switches:
                     gl.DrawBuffer(theirs[0])
 
     def free_copies(self) -> None:
@@ -228,10 +235,11 @@ class ForeignFramebuffers:
         gl.BindRenderbuffer(GL.RENDERBUFFER, displaced)
         return found
 
-    def _layered(self, point: int) -> tuple[int, int] | None:
-        if self._of(point, GL.OBJECT_TYPE) == GL.RENDERBUFFER or not self._of(point, GL.LAYERED):
+    def _texture(self, point: int) -> tuple[int, int, bool] | None:
+        if self._of(point, GL.OBJECT_TYPE) == GL.RENDERBUFFER:
             return None
-        return self._of(point, GL.OBJECT_NAME), self._of(point, GL.TEXTURE_LEVEL)
+        name, level = self._of(point, GL.OBJECT_NAME), self._of(point, GL.TEXTURE_LEVEL)
+        return name, level, bool(self._of(point, GL.LAYERED))
 
     def _depth_format(self, point: int) -> int:
         """OpenGL copies depth only between equal formats."""
