@@ -15,6 +15,7 @@ from application import (
     expected_from,
     gl,
     infer,
+    new_context,
     pixels_of,
     random_pixels,
     run_script,
@@ -227,6 +228,17 @@ def test_use_after_the_application_released_its_context():
     device.close()
     with pytest.raises(InvalidArgumentError, match="released"):
         we.Device.attach(ctx)
+
+
+def test_an_own_device_outlives_a_context_that_was_destroyed_while_current(ctx):
+    binding = current_binding()
+    new_context().release()
+    device = we.Device()
+    for call in (device.finish, device.close):
+        new_context().release()
+        call()
+        assert current_binding() is None
+    switch(None, binding)
 
 
 def test_a_context_that_took_over_the_handle_is_left_alone(ctx):

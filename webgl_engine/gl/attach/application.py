@@ -16,7 +16,7 @@ from webgl_engine.gl.attach.state import (
     integer_setting,
     switch_setting,
 )
-from webgl_engine.gl.platform.binding import Binding, current_binding, switch
+from webgl_engine.gl.platform.binding import Binding, current_binding, switch, switch_back
 from webgl_engine.gl.platform.functions import Functions
 from webgl_engine.gl.platform.native import wrap_current
 
@@ -44,7 +44,7 @@ def binding_of(context: moderngl.Context | None) -> Binding:
             context.mglo.__enter__()
             binding = current_binding()
         finally:
-            switch(current_binding(), previous)
+            switch_back(current_binding(), previous)
     if binding is None:
         raise DeviceError(
             "there is no context to attach to: make it current on this thread first "

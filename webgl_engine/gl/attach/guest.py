@@ -17,7 +17,7 @@ from webgl_engine.gl.attach.application import (
 )
 from webgl_engine.gl.attach.state import SavedState, engine_settings
 from webgl_engine.gl.objects.context import Context
-from webgl_engine.gl.platform.binding import Binding, current_binding, switch
+from webgl_engine.gl.platform.binding import Binding, current_binding, switch_back
 from webgl_engine.gl.platform.native import NativeContext
 
 logger = logging.getLogger(__name__)
@@ -128,7 +128,7 @@ class GuestContext(Context):
 
     def _unbind(self, previous: Binding | None) -> None:
         if not self.binding.shares_context_with(previous):
-            switch(self.binding, previous)
+            switch_back(self.binding, previous)
 
     def _bears_mark(self) -> bool:
         gl, sampler, mark = self.gl, self.plain_sampler, ctypes.c_int()

@@ -17,7 +17,7 @@ from webgl_engine.gl.objects import interrupts
 from webgl_engine.gl.objects.programs import ProgramCache
 from webgl_engine.gl.objects.stats import Stats
 from webgl_engine.gl.objects.turns import Turn, claim_process, is_forked
-from webgl_engine.gl.platform.binding import Binding, current_binding, switch
+from webgl_engine.gl.platform.binding import Binding, current_binding, switch, switch_back
 from webgl_engine.gl.platform.functions import Functions, lost_context_error
 from webgl_engine.gl.platform.native import NativeContext
 from webgl_engine.plans.capabilities import Capabilities
@@ -214,11 +214,11 @@ class Context:
         try:
             switch(previous, self.binding)
         except BaseException:
-            switch(current_binding(), previous)
+            switch_back(current_binding(), previous)
             raise
 
     def _unbind(self, previous: Binding | None) -> None:
-        switch(self.binding, previous)
+        switch_back(self.binding, previous)
 
     _arrive, _depart = _bind, _unbind
 

@@ -112,3 +112,11 @@ def switch(old: Binding | None, new: Binding | None) -> None:
         old.unbind()
     if new:
         new.bind()
+
+
+def switch_back(ours: Binding | None, previous: Binding | None) -> None:
+    """A context that was destroyed while current ended when we unbound it. Then none is bound."""
+    try:
+        switch(ours, previous)
+    except DeviceError:
+        switch(current_binding(), None)

@@ -13,7 +13,7 @@ import moderngl
 
 from webgl_engine.errors import DeviceError
 from webgl_engine.gl.platform import egl
-from webgl_engine.gl.platform.binding import Binding, current_binding, switch
+from webgl_engine.gl.platform.binding import Binding, current_binding, switch, switch_back
 from webgl_engine.gl.platform.selection import (
     CUDA_VARIABLE,
     USES_EGL,
@@ -69,7 +69,7 @@ class NativeContext(NamedTuple):
             self.moderngl.release()
         finally:
             if not self.binding.shares_context_with(previous):
-                switch(current_binding(), previous)
+                switch_back(current_binding(), previous)
 
 
 def adapters() -> list[Adapter]:
@@ -152,7 +152,7 @@ def open_device(index: int) -> NativeContext:
         return NativeContext(context, binding, context.info["GL_RENDERER"], index)
     finally:
         store.default_context = default_context
-        switch(current_binding(), previous)
+        switch_back(current_binding(), previous)
 
 
 def _create(index: int) -> moderngl.Context:
