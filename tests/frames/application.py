@@ -2,6 +2,11 @@
 
 import contextlib
 import ctypes
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import moderngl
 import numpy as np
@@ -92,6 +97,21 @@ def egl_application():
         ctx.release()
 
 
+def run_script(*arguments, window=False):
+    """What a Python script in this folder prints, with an X server if it needs a `window`."""
+    command, environment = [sys.executable, *arguments], {"PYTHONPATH": os.pathsep.join(sys.path)}
+    if window:
+        command = ["xvfb-run", "-a", "-s", "-screen 0 640x480x24 -noreset", *command]
+        # Xvfb has no hardware driver, so it needs Mesa's whatever the machine prefers.
+        environment |= {"__GLX_VENDOR_LIBRARY_NAME": "mesa", "SDL_VIDEODRIVER": "x11"}
+    environment = os.environ | environment | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+    folder = Path(__file__).parent
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    # Xlib remarks on what Xvfb lacks.
+    return re.sub(r"Xlib: .*\n", "", done.stdout + done.stderr)
+
+
 def random_pixels(height, width, components=4, dtype=np.uint8, seed=0):
     values = np.random.default_rng(seed).random((height, width, components))
     return (values * 256 if dtype == np.uint8 else values * 6 - 3).astype(dtype)
@@ -111,6 +131,18 @@ def as_batch(pixels):
     """What from_texture should give, with every channel."""
     values = pixels.astype(np.float32) / (255 if pixels.dtype == np.uint8 else 1)
     return np.ascontiguousarray(values[::-1].transpose(2, 0, 1)[None])
+
+
+def assert_close(actual, expected, atol=1e-6):
+    actual = np.asarray(actual)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
+
+
+def resized(batch, width, height):
+    sizes = {"sizes": np.array([*batch.shape[:2], height, width])}
+    model = make_model(node("Resize", "x _ _ sizes", mode="linear"), {"x": batch}, sizes)
+    return run_onnxruntime(model, {"x": batch})[0]
 
 
 def expected_from(pixels):

@@ -2,11 +2,7 @@
 
 import ctypes
 import gc
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import moderngl
 import numpy as np
@@ -19,8 +15,10 @@ from application import (
     expected_from,
     gl,
     infer,
+    new_context,
     pixels_of,
     random_pixels,
+    run_script,
     texture_of,
 )
 from gl_state import FRAGMENT, VERTEX, check_both_directions, disturbances, snapshot
@@ -29,7 +27,6 @@ import webgl_engine as we
 from webgl_engine.errors import ClosedError, DeviceError, InvalidArgumentError
 from webgl_engine.gl.platform.binding import current_binding, switch
 
-HERE = Path(__file__).parent
 DISTURBANCES = disturbances(is_old=False)
 PIXELS = random_pixels(5, 7)
 KINDS = ("Texture", "Program", "Buffer", "Framebuffer", "Sampler", "Query", "VertexArray")
@@ -63,12 +60,7 @@ def test_each_item_of_state(ctx, mode, name):
 
 @pytest.mark.parametrize("mode", ["fragment", pytest.param("compute", marks=pytest.mark.slow)])
 def test_a_glx_window(mode):
-    command = ["xvfb-run", "-a", "-s", "-screen 0 64x64x24", sys.executable, "gl_state.py", mode]
-    # Xvfb has no hardware driver, so it needs Mesa's whatever the machine prefers.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    environment["__GLX_VENDOR_LIBRARY_NAME"] = "mesa"
-    done = subprocess.run(command, cwd=HERE, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_script("gl_state.py", mode, window=True)
 
 
 def test_state_that_changes_between_frames(ctx):
@@ -108,10 +100,12 @@ def test_the_engine_frees_all_its_objects_and_no_others(ctx, gc_mode, ending):
     ctx.gc_mode = gc_mode
     frame = texture_of(ctx, PIXELS)
     framebuffer = ctx.framebuffer(frame)
+    window = ctx.simple_framebuffer((2, 2))
     before = {kind: gl.live(kind) for kind in KINDS}
     device = we.Device.attach(ctx)
     session = we.InferenceSession(NETWORK, device=device)
     result = infer(session, frame)
+    we.Tensor.from_framebuffer(window, device=device)
     assert len(gl.live("Texture")) > len(before["Texture"])
     if ending == "closed":
         device.close()
@@ -204,6 +198,26 @@ def test_another_thread_gets_an_error_while_the_context_is_current_here(ctx):
         assert_infers(session, frame)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("host", ["moderngl", "egl", "egl_terminated", "panda3d_headless"])
+def test_any_order_of_ending_is_silent(host):
+    assert run_script("endings.py", host) == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", ["glfw", "panda3d"])
+def test_any_order_of_ending_is_silent_in_a_window(host):
+    assert run_script("endings.py", host, window=True) == ""
+
+
+def test_closing_while_the_context_is_out_of_reach_frees_at_its_next_use(ctx):
+    with we.Device.attach(ctx) as device, ThreadPoolExecutor(1) as thread:
+        session = we.InferenceSession(NETWORK, device=device)
+        session.run(None, {"x": as_batch(PIXELS)[:, :3]})
+        thread.submit(session.close).result()
+        assert device.stats().texture_bytes == 0
+
+
 def test_use_after_the_application_released_its_context():
     with egl_application() as ctx:
         frame, device = texture_of(ctx, PIXELS), we.Device.attach(ctx)
@@ -214,6 +228,17 @@ def test_use_after_the_application_released_its_context():
     device.close()
     with pytest.raises(InvalidArgumentError, match="released"):
         we.Device.attach(ctx)
+
+
+def test_an_own_device_outlives_a_context_that_was_destroyed_while_current(ctx):
+    binding = current_binding()
+    new_context().release()
+    device = we.Device()
+    for call in (device.finish, device.close):
+        new_context().release()
+        call()
+        assert current_binding() is None
+    switch(None, binding)
 
 
 def test_a_context_that_took_over_the_handle_is_left_alone(ctx):

@@ -1,6 +1,5 @@
 """Working as a guest in an application's context: nothing of theirs changes or is freed."""
 
-import contextlib
 import ctypes
 import logging
 import secrets
@@ -8,7 +7,7 @@ import struct
 
 import moderngl
 
-from webgl_engine.errors import DeviceError, EngineError
+from webgl_engine.errors import DeviceError
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.attach.application import (
     binding_of,
@@ -18,7 +17,7 @@ from webgl_engine.gl.attach.application import (
 )
 from webgl_engine.gl.attach.state import SavedState, engine_settings
 from webgl_engine.gl.objects.context import Context
-from webgl_engine.gl.platform.binding import Binding, current_binding, switch
+from webgl_engine.gl.platform.binding import Binding, current_binding, switch_back
 from webgl_engine.gl.platform.native import NativeContext
 
 logger = logging.getLogger(__name__)
@@ -37,9 +36,8 @@ class GuestContext(Context):
         return super().closed or is_released(self.application_context)
 
     def close(self) -> None:
-        # Leaving a block frees the textures that the application was given and has dropped.
-        with contextlib.suppress(EngineError), self:
-            pass
+        # This frees the textures that the application was given and has dropped.
+        self.collect()
         super().close()
 
     def _set_up(self) -> None:
@@ -130,7 +128,7 @@ class GuestContext(Context):
 
     def _unbind(self, previous: Binding | None) -> None:
         if not self.binding.shares_context_with(previous):
-            switch(self.binding, previous)
+            switch_back(self.binding, previous)
 
     def _bears_mark(self) -> bool:
         gl, sampler, mark = self.gl, self.plain_sampler, ctypes.c_int()
@@ -142,10 +140,16 @@ class GuestContext(Context):
         if not self._bears_mark():
             raise DeviceError("the application's context was destroyed or lost")
         self._their_errors = self.gl.take_errors()
-        if obstacle := self._obstacle():
+        if not (obstacle := self._recording_mode()):
+            # This first: it has Mesa draw the glBegin vertices that it still holds, which the
+            # conditional rendering of the next test would discard.
+            self._state.replace()
+            if obstacle := self._query_mode():
+                self._state.restore()
+        if obstacle:
+            self.gl.take_errors()
             self.gl.set_errors(self._their_errors)
             raise DeviceError(f"the engine cannot run during {obstacle}: end that first")
-        self._state.replace()
         # moderngl binds each texture that it makes to this unit.
         self._their_unit = self.moderngl.default_texture_unit
         self.moderngl.default_texture_unit = 0
@@ -157,14 +161,19 @@ class GuestContext(Context):
         self.gl.take_errors()
         self.gl.set_errors(self._their_errors)
 
-    def _obstacle(self) -> str | None:
-        """A mode that would swallow the engine's commands, and that cannot be suspended."""
+    # These name a mode that would swallow the engine's commands, and that cannot be suspended.
+
+    def _recording_mode(self) -> str | None:
         gl = self.gl
         if self.is_compatibility_profile and gl.integer(GL.LIST_INDEX):
             return "the recording of a display list"
         feedback = self._has_feedback_flags and gl.integer(GL.TRANSFORM_FEEDBACK_ACTIVE)
         if feedback and not gl.integer(GL.TRANSFORM_FEEDBACK_PAUSED):
             return "transform feedback"
+        return None
+
+    def _query_mode(self) -> str | None:
+        gl = self.gl
         if self._query is None:
             query = gl.generate("Queries")
             gl.BeginQuery(GL.SAMPLES_PASSED, query)
