@@ -8,18 +8,10 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from webgl_engine import errors
 from webgl_engine.cli import bench, check, execute, info, run
-from webgl_engine.cli.common import Exit, printable
+from webgl_engine.cli.common import FAILURES, Exit, exit_code, say
 
 _COMMANDS = {"info": info, "check": check, "run": run, "bench": bench, "exec": execute}
-_EXIT_CODES = {
-    errors.ModelError: Exit.BAD_MODEL,
-    errors.UnsupportedError: Exit.UNSUPPORTED,
-    errors.LimitError: Exit.UNSUPPORTED,
-    MemoryError: Exit.UNSUPPORTED,
-    errors.DeviceError: Exit.NO_DEVICE,
-}
 _EPILOG = """\
 exit codes: 0 success, 1 results differ, 2 bad arguments or input files, 3 bad model,
 4 unsupported or past a limit, 5 no usable device
@@ -32,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="webgl-engine: %(message)s")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *details: _say(f"warning: {message}")
+            warnings.showwarning = lambda message, *details: say(f"warning: {message}")
             status: int = args.command(args)
             sys.stdout.flush()
             return status
@@ -40,10 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has had enough, as `head` does. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.SUCCESS
-    except (errors.EngineError, OSError, MemoryError) as error:
-        _say(f"error: {error}")
-        codes = (code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))
-        return next(codes, Exit.BAD_INPUT)
+    except FAILURES as error:
+        say(f"error: {error}")
+        return exit_code(error)
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
 
@@ -72,7 +63,3 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         # Input files may follow options, which argparse allows only outside subcommands.
         return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
     return parser.parse_args(argv)
-
-
-def _say(message: str) -> None:
-    print(f"webgl-engine: {printable(' '.join(message.split()))}", file=sys.stderr)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from webgl_engine.cli import common, inputs
+from webgl_engine.cli import common, files, inputs
 from webgl_engine.errors import InvalidArgumentError
 
 # An idle GPU lowers its clock, and takes a second of work to raise it again.
@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> int:
         load_ms = _milliseconds_since(start)
         gathered = inputs.Feeds(session, args)
         if args.trace:
-            common.check_destination(args.trace, [args.model, *gathered.files])
+            files.check_destination(args.trace, [args.model, *gathered.files])
         feeds = gathered.completed()
         with _progress("compiling", 1 + args.tune) as bar:
             start = time.perf_counter()

@@ -4,13 +4,16 @@ import argparse
 import enum
 import json
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
+from webgl_engine import errors
 from webgl_engine.api.device import Device
 from webgl_engine.api.session import InferenceSession
-from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.gl.platform.selection import DEVICE_VARIABLE, STAGE_VARIABLE
 from webgl_engine.graph.load.source import ModelSource
 
@@ -23,6 +26,28 @@ class Exit(enum.IntEnum):
     UNSUPPORTED = 4
     NO_DEVICE = 5
     INTERRUPTED = 130
+
+
+# What is reported in one line. Anything else is a fault of the program.
+FAILURES = (errors.EngineError, OSError, MemoryError)
+_EXIT_CODES = {
+    errors.ModelError: Exit.BAD_MODEL,
+    errors.UnsupportedError: Exit.UNSUPPORTED,
+    errors.LimitError: Exit.UNSUPPORTED,
+    MemoryError: Exit.UNSUPPORTED,
+    errors.DeviceError: Exit.NO_DEVICE,
+}
+
+
+def exit_code(error: Exception) -> Exit:
+    codes = (code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))
+    return next(codes, Exit.BAD_INPUT)
+
+
+def is_fatal(error: Exception) -> bool:
+    """Whether the next file would fare no better."""
+    is_lost = isinstance(error, errors.DeviceError | BrokenPipeError)
+    return is_lost and not isinstance(error, errors.OutOfMemoryError)
 
 
 def add_device_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,17 +95,24 @@ def open_session(model: ModelSource, device: Device, args: argparse.Namespace) -
     return InferenceSession(model, device=device, fallback=args.fallback, precision=args.precision)
 
 
-def check_destination(path: Path, sources: Iterable[Path]) -> None:
-    if not path.parent.is_dir():
-        raise InvalidArgumentError(f"there is no folder {str(path.parent)!r}")
-    if path.exists() and any(map(path.samefile, sources)):
-        raise InvalidArgumentError(f"{str(path)!r} is an input, and will not be overwritten")
+def say(message: str) -> None:
+    """One line on standard error, above any progress bar."""
+    tqdm.write(f"webgl-engine: {printable(' '.join(message.split()))}", sys.stderr)
+
+
+def progress(unit: str, total: int | None) -> Any:
+    """A bar on standard error, if that is a terminal and there is more than one thing to count."""
+    return tqdm(unit=unit, total=total, leave=False, disable=total == 1 or None)
+
+
+def to_json(data: Any, indent: int | None = None) -> str:
+    return json.dumps(_without_infinities(data), indent=indent)
 
 
 def report(args: argparse.Namespace, data: dict[str, Any], lines: Iterable[str]) -> None:
     """Print the data as JSON, or else the lines."""
     if args.json:
-        print(json.dumps(_without_infinities(data), indent=2))
+        print(to_json(data, indent=2))
     else:
         print("\n".join(map(printable, lines)))
 

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,8 @@ def _errors(
 
 
 def _run_onnxruntime(model: str | bytes, names: list[str], feeds: dict[str, Any]) -> list[Any]:
+    # Otherwise it reports its use over the network.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
     except ImportError:

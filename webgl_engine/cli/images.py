@@ -1,83 +1,35 @@
-"""Between picture files and the tensors that models take and give."""
+"""Reading and writing picture files.
 
-import argparse
+In memory a picture is its *levels*: an array of height by width by 1, 3 or 4 channels.
+"""
+
 import io
-from collections.abc import Sequence
+import re
+import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
-from webgl_engine.cli.common import spell_shape
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.tensors.dtypes import UINT8, Array, DType, kind_of
+from webgl_engine.tensors.dtypes import FLOAT32, UINT8, UINT16, Array, DType
 
-Axes = Sequence[int | str | None]
-
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-# The value of white in the modes that Pillow would clip to 8 bits, not scale.
-_DEEP_WHITES = {"I": 65535, "I;16": 65535, "I;16B": 65535, "I;16L": 65535, "F": 1}
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "images", "A float input gets (pixel * WHITE / 255 - MEAN) / STD; an integer one, 0 to 255."
-    )
-    group.add_argument(
-        "--white", type=float, default=1.0, help="the value of white, in and out (default: 1)"
-    )
-    group.add_argument("--mean", type=_numbers, default=[0.0], help="one value, or R,G,B")
-    group.add_argument("--std", type=_numbers, default=[1.0], help="one value, or R,G,B")
-    group.add_argument("--bgr", action="store_true", help="the model has blue first, in and out")
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# Pillow would clip these to 8 bits, not scale them.
+_DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
+# How Pillow names the samples of a 16-bit file, of which it keeps 8 bits in the other modes.
+_DEEP_SAMPLES = re.compile(";16[BLN]")
+_DEEP_FORMATS = ("PNG", "TIFF", "PPM", "JPEG2000")
+# For a profile's colour space: the mode that it works on, and those that convert to it whole.
+_PROFILE_MODES = {
+    "GRAY": ("L", ("1", "L", "LA")),
+    "RGB": ("RGB", ("1", "L", "LA", "P", "PA", "RGB", "RGBA")),
+    "CMYK": ("CMYK", ("CMYK",)),
+}
 
 
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not numbers between commas") from None
-
-
-def read_image(path: Path, shape: Axes, dtype: DType, args: argparse.Namespace) -> Array:
-    """The picture, upright, with the channels, size and axis order that `shape` calls for."""
-    order = _axis_order(shape or [None] * 4)
-    sizes = {axis: size for axis, size in zip(order, shape, strict=False) if type(size) is int}
-    channels = sizes.get("c", 3) if "c" in order else 1
-    with Image.open(path) as stored:
-        image = ImageOps.exif_transpose(stored)
-    size = sizes.get("w", image.width), sizes.get("h", image.height)
-    pixels = _pixels(image, channels, size)
-    if kind_of(dtype) == "float":
-        if {len(args.mean), len(args.std)} - {1, channels} or 0 in args.std:
-            raise InvalidArgumentError(
-                f"--mean and --std take 1 or {channels} values, and --std cannot be 0"
-            )
-        pixels = (pixels * args.white - args.mean) / args.std
-    else:
-        pixels = np.rint(pixels * 255)
-    nhwc = (_swap_red_and_blue(pixels) if args.bgr else pixels)[np.newaxis]
-    return np.asarray(np.einsum(f"nhwc->{order}", nhwc))
-
-
-def encode_image(array: Array, suffix: str, args: argparse.Namespace) -> bytes:
-    """A picture file of one image. Floats span 0 to `--white`, and integers 0 to 255."""
-    order = _axis_order(array.shape)
-    if not array.size or ("n" in order and array.shape[0] != 1):
-        raise InvalidArgumentError(f"shape {list(array.shape)} is not one image: save it as .npz")
-    if array.dtype != UINT8:
-        white = {"float": args.white, "bool": 1}.get(kind_of(array.dtype), 255)
-        levels = np.nan_to_num(array.astype(np.float64) * 255 / white)
-        array = np.rint(levels).clip(0, 255).astype(UINT8)
-    pixels = np.einsum(f"{order}->hw{'c' * ('c' in order)}", array)
-    pixels = np.atleast_3d(pixels)
-    pixels = _swap_red_and_blue(pixels) if args.bgr else pixels
-    file = io.BytesIO()
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    try:
-        image.save(file, Image.registered_extensions()[suffix])
-    except ValueError as error:
-        raise InvalidArgumentError(f"cannot save {image.mode} as {suffix}: {error}") from error
-    return file.getvalue()
+def white_of(dtype: DType) -> int:
+    return {UINT8: 255, FLOAT32: 1}.get(dtype, 65535)
 
 
 def is_image_suffix(suffix: str) -> bool:
@@ -85,36 +37,104 @@ def is_image_suffix(suffix: str) -> bool:
     return Image.registered_extensions().get(suffix) in Image.SAVE
 
 
-def _axis_order(shape: Axes) -> str:
-    """Which axis is which, going by where there can be 1, 3 or 4 channels."""
-    if len(shape) == 2:
-        return "hw"
-    if len(shape) in (3, 4):
-        batch, first, last = "n" * (len(shape) - 3), shape[-3], shape[-1]
-        if first in _MODES:
-            return f"{batch}chw"
-        if last in _MODES:
-            return f"{batch}hwc"
-        if type(first) is not int:
-            return "nchw" if batch else "nhw"
-    raise InvalidArgumentError(f"shape {spell_shape(shape)} is no image of 1, 3 or 4 channels")
+def is_image(path: Path) -> bool:
+    """By its name. Pillow knows some formats that it can only write, or only recognise."""
+    kind = Image.registered_extensions().get(path.suffix.lower())
+    return kind not in (None, "PDF", "PALM", "BUFR", "GRIB", "HDF5", "MPEG")
 
 
-def _pixels(image: Image.Image, channels: int, size: tuple[int, int]) -> Array:
-    """Height by width by channels, from 0 to 1."""
-    if white := _DEEP_WHITES.get(image.mode):
-        grey = Image.fromarray(np.asarray(image, np.float32) / white).resize(size)
-        planes = [np.asarray(grey)] * min(channels, 3) + [np.ones(size[::-1])] * (channels == 4)
-        return np.dstack(planes)
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        if channels != 4:
-            # As viewers show it. What lies under a transparent pixel is arbitrary.
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    levels = np.asarray(image.convert(_MODES[channels]).resize(size), np.float64)
-    return np.atleast_3d(levels / 255)
+def read_levels(path: Path, channels: int) -> Array:
+    """The picture as a viewer shows it: upright, in sRGB, and over white unless it keeps alpha."""
+    with path.open("rb") as file, Image.open(file) as image:
+        narrowed = any(_DEEP_SAMPLES.search(str(tile[3])) for tile in image.tile)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode in _DEEP_MODES:
+            return _deep_levels(image, channels)
+        levels = levels_of(_in_srgb(image, path), channels)
+    if narrowed:
+        warnings.warn(f"{path}: of 16-bit colour, only the upper 8 bits are read", stacklevel=1)
+        return levels * np.uint16(257)
+    return levels
 
 
-def _swap_red_and_blue(pixels: Array) -> Array:
-    channels = pixels.shape[-1]
-    return pixels if channels < 3 else pixels[..., [2, 1, 0, 3][:channels]]
+def levels_of(image: Image.Image, channels: int) -> Array:
+    if image.has_transparency_data and channels != 4:
+        # What lies under a transparent pixel is arbitrary.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    mode = MODES[channels]
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def resized(levels: Array, size: tuple[int, int]) -> Array:
+    if levels.shape[1::-1] == size:
+        return levels
+    if levels.dtype == UINT8:
+        return np.atleast_3d(np.asarray(_image(levels).resize(size)))
+    planes = []
+    for plane in levels.transpose(2, 0, 1).astype(FLOAT32):
+        # The filter overshoots at edges, and only in 8 bits does Pillow clip that.
+        low, high = np.fmin.reduce(plane, None), np.fmax.reduce(plane, None)
+        planes.append(np.asarray(Image.fromarray(plane).resize(size)).clip(low, high))
+    stack = np.dstack(planes)
+    return stack if levels.dtype == FLOAT32 else np.rint(stack).astype(levels.dtype)
+
+
+def deepest_type(suffix: str, channels: int, wanted: DType) -> DType:
+    """The nearest to `wanted` that Pillow can write to such a file."""
+    kind = Image.registered_extensions().get(suffix)
+    if wanted == UINT8 or channels != 1 or kind not in _DEEP_FORMATS:
+        return UINT8
+    return FLOAT32 if (wanted, kind) == (FLOAT32, "TIFF") else UINT16
+
+
+def encode_levels(levels: Array, suffix: str) -> bytes:
+    file, image = io.BytesIO(), _image(levels)
+    try:
+        image.save(file, Image.registered_extensions()[suffix])
+    except (ValueError, OSError) as error:
+        raise InvalidArgumentError(f"cannot save {image.mode} as {suffix}: {error}") from error
+    return file.getvalue()
+
+
+def _image(levels: Array) -> Image.Image:
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+
+
+def _deep_levels(image: Image.Image, channels: int) -> Array:
+    """Such grey is often a measurement, a depth for instance, so no profile is applied to it."""
+    stored, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    grey = stored.astype(stored.dtype.newbyteorder("="))
+    white = white_of(grey.dtype)
+    # Pillow hands over these two kinds of TIFF as they are stored.
+    if tags.get(ExifTags.Base.BitsPerSample) == (12,):
+        grey = np.rint(grey * (white / 4095)).astype(UINT16)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
+        grey = white - grey
+    clear = stored == image.info.get("transparency", np.nan)
+    if channels == 4:
+        return np.dstack([grey] * 3 + [(~clear * white).astype(grey.dtype)])
+    return np.dstack([np.where(clear, white, grey)] * channels)
+
+
+def _in_srgb(image: Image.Image, path: Path) -> Image.Image:
+    if image.mode == "LAB":
+        return image.convert("RGB")
+    if not (embedded := image.info.get("icc_profile")):
+        return image
+    from PIL import ImageCms  # Pillow can be built without it.
+
+    try:
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(embedded))
+        mode, fitting = _PROFILE_MODES.get(profile.profile.xcolor_space.strip(), ("", ()))
+        # Programs that change a picture's mode often leave its old profile in it.
+        if image.mode not in fitting:
+            raise ValueError(f"it is not for {image.mode} pictures")
+        rgba = image.convert("RGBA") if image.has_transparency_data else None
+        transform = ImageCms.buildTransform(profile, ImageCms.createProfile("sRGB"), mode, "RGB")
+        shown = transform.apply((rgba or image).convert(mode))
+    except (ImageCms.PyCMSError, OSError, ValueError) as error:
+        warnings.warn(f"{path}: the colour profile is ignored: {error}", stacklevel=1)
+        return image
+    if rgba:
+        shown.putalpha(rgba.getchannel("A"))
+    return shown

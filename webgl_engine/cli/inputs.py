@@ -1,10 +1,13 @@
 """Feeds from the command line: files, literal values, or made-up data of the declared shapes."""
 
 import argparse
+import contextlib
+import copy
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -12,7 +15,7 @@ from PIL import UnidentifiedImageError
 
 from webgl_engine.api.node_arg import NodeArg
 from webgl_engine.api.session import InferenceSession
-from webgl_engine.cli import images
+from webgl_engine.cli import files, images, pictures
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.graph.load.weights import decode
 from webgl_engine.tensors.conversion import to_array
@@ -21,6 +24,9 @@ from webgl_engine.tensors.dtypes import STRING, Array, kind_of
 
 # Long enough to be a sentence, and large enough for an image to survive five halvings.
 _DEFAULT_AXIS = 64
+
+# An input's name, if it was given, and the text after it.
+Item = tuple[str | None, str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=N,N,...",
         help="the whole shape of an input, such as x=1,3,224,224",
     )
-    images.add_arguments(parser)
+    pictures.add_arguments(parser)
 
 
 def _sizes(text: str) -> tuple[str, list[int]]:
@@ -59,10 +65,41 @@ def _sizes(text: str) -> tuple[str, list[int]]:
     return match[1], list(map(int, re.split("[,x]", match[2])))
 
 
-class Feeds:
-    """Gathers a model's feeds from parsed arguments."""
+@contextlib.contextmanager
+def decoding(text: str) -> Iterator[None]:
+    """Name the file in whatever goes wrong: each decoder has errors of its own."""
+    try:
+        yield
+    except UnidentifiedImageError:
+        raise InvalidArgumentError(f"{text!r} is no .npy, .npz, .pb or image file") from None
+    except MemoryError:
+        raise
+    except Exception as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InvalidArgumentError(f"cannot feed {text!r}: {reason}") from error
 
-    def __init__(self, session: InferenceSession, args: argparse.Namespace) -> None:
+
+def _literal(name: str | None, text: str) -> list[Any] | None:
+    """A list of the one value that the text spells, unless it is a path."""
+    try:
+        return None if name is None else [json.loads(text)]
+    except (ValueError, RecursionError):
+        return None
+
+
+class Feeds:
+    """Gathers a model's feeds from parsed arguments.
+
+    One input may be `varying`: it takes the files and folders of `sources` in turn. With
+    `vary="always"`, a single file is such a source too.
+    """
+
+    def __init__(
+        self,
+        session: InferenceSession,
+        args: argparse.Namespace,
+        vary: Literal["never", "if many", "always"] = "never",
+    ) -> None:
         self._args = args
         self._required = session.get_inputs()
         known = self._required + session.get_overridable_initializers()
@@ -70,21 +107,55 @@ class Feeds:
         self._shapes = self._chosen_shapes()
         self._feeds: dict[str, Any] = {}
         self.files: list[Path] = []
+        self.picture: pictures.Picture | None = None
+        self.varying: str | None = None
         items = [self._split(text) for text in args.inputs]
+        sources = [] if vary == "never" else self._sources(items, vary == "always")
+        self.sources = [Path(text).expanduser() for _, text in sources]
         # Those with names go first, so that the others can take the inputs that are left.
         for name, text in sorted(items, key=lambda item: item[0] is None):
-            self._add(name, text)
+            if (name, text) not in sources:
+                self._add(name, text)
+            elif self.varying is None:
+                self.varying = self._target(name).name
 
     def given(self) -> dict[str, Any]:
         return dict(self._feeds)
 
+    def with_arrays(self, path: Path) -> dict[str, Any]:
+        """What was given, and the arrays of one of the sources."""
+        other = copy.copy(self)
+        other.varying, other.files, other._feeds = None, [], self.given()
+        other._add(None, str(path))
+        return other._feeds
+
+    def missing(self) -> list[NodeArg]:
+        return [info for info in self._unfed() if not info.type.startswith("optional")]
+
+    def picture_input(self, name: str) -> pictures.PictureInput:
+        dtype = self._inputs[name].dtype or STRING
+        return pictures.PictureInput(self._shapes[name], dtype, self._args)
+
     def completed(self) -> dict[str, Any]:
         """With made-up data for the inputs that were not given."""
-        missing = [info for info in self._unfed() if not info.type.startswith("optional")]
-        return self._feeds | {info.name: self._make_up(info) for info in missing}
+        return self._feeds | {info.name: self._make_up(info) for info in self.missing()}
 
     def _unfed(self) -> list[NodeArg]:
-        return [info for info in self._required if info.name not in self._feeds]
+        return [info for info in self._required if info.name not in (*self._feeds, self.varying)]
+
+    def _sources(self, items: list[Item], always: bool) -> list[Item]:
+        named = {name for name, _ in items}
+        left = [info for info in self._required if info.name not in named]
+        needed = [info for info in self.missing() if info.name not in named]
+        unnamed = [item for item in items if item[0] is None]
+        paths = [item for item in items if _literal(*item) is None]
+        plural = [item for item in paths if files.is_folder_or_video(Path(item[1]).expanduser())]
+        is_job = always or plural or len(unnamed) > len(left)
+        if is_job and unnamed and len(needed) == 1 and all(name is None for name, _ in plural):
+            return unnamed
+        if len(plural) > 1:
+            raise InvalidArgumentError("only one input can take a folder or a video")
+        return plural or [item for item in paths if always and images.is_image(Path(item[1]))][:1]
 
     def _chosen_shapes(self) -> dict[str, list[int | str | None]]:
         shapes = {name: info.shape for name, info in self._inputs.items()}
@@ -99,7 +170,7 @@ class Feeds:
             shapes[name] = sizes
         return shapes
 
-    def _split(self, text: str) -> tuple[str | None, str]:
+    def _split(self, text: str) -> Item:
         """Both names and paths may hold "=", so the model's names decide."""
         for name in sorted(self._inputs, key=len, reverse=True):
             if text.startswith(f"{name}="):
@@ -111,20 +182,13 @@ class Feeds:
         return None, text
 
     def _add(self, name: str | None, text: str) -> None:
-        try:
+        with decoding(text):
             for target, data in self._read(name, text):
                 info = self._target(target)
                 self._feeds[info.name] = to_array(data, info.dtype)
-        except UnidentifiedImageError:
-            raise InvalidArgumentError(f"{text!r} is no .npy, .npz, .pb or image file") from None
-        except MemoryError:
-            raise
-        except Exception as error:  # Each decoder has errors of its own for a damaged file.
-            reason = getattr(error, "strerror", None) or error
-            raise InvalidArgumentError(f"cannot feed {text!r}: {reason}") from error
 
     def _target(self, name: str | None) -> NodeArg:
-        if name in self._feeds:
+        if name is not None and name in (*self._feeds, self.varying):
             raise InvalidArgumentError(f"the input {name!r} is given twice")
         if name is None and not self._unfed():
             raise InvalidArgumentError(f"the inputs {list(self._feeds)} are all given already")
@@ -132,20 +196,18 @@ class Feeds:
 
     def _read(self, name: str | None, text: str) -> list[tuple[str | None, Any]]:
         """Values, each with the input that it is for if that is known."""
-        if name is not None:
-            try:
-                return [(name, json.loads(text))]
-            except json.JSONDecodeError:
-                pass
+        if literal := _literal(name, text):
+            return [(name, literal[0])]
         path = Path(text).expanduser()
         self.files.append(path)
         if path.suffix.lower() == ".pb":
             tensor = onnx.TensorProto.FromString(path.read_bytes())
             return [(name or self._known(tensor.name), decode(tensor))]
-        if path.suffix.lower() not in (".npy", ".npz"):
-            info = self._target(name)
-            shape, dtype = self._shapes[info.name], info.dtype or STRING
-            return [(name, images.read_image(path, shape, dtype, self._args))]
+        if not files.is_array(path):
+            target = self.picture_input(self._target(name).name)
+            picture = target.fit(images.read_levels(path, target.channels))
+            self.picture = self.picture or picture
+            return [(name, target.feed(target.batch([picture.levels])))]
         content = np.load(path)
         if isinstance(content, np.ndarray):
             return [(name, content)]
