@@ -22,6 +22,7 @@ from PIL import Image
 
 import webgl_engine as we
 from benchmarks import report, timing
+from webgl_engine.cli import pixel_models
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODEL = EXAMPLES / "upscale" / "upscaler.onnx"
@@ -84,13 +85,13 @@ def network_alone(loop: Path) -> tuple[str, float, list[av.VideoFrame]]:
     """The renderer, the frames a second, and the enlarged frames for the encoder."""
     with we.Device() as device:
         session, enlarged = we.InferenceSession(MODEL, device=device), []
+        to_bytes = pixel_models.to_bytes(np.dtype(np.float32), 1, device)
         for frame in decode(loop):
             planes = frame.to_ndarray(format="rgb24").transpose(2, 0, 1)[np.newaxis]
             feeds = {"frame": we.Tensor(planes / np.float32(255)).to(device)}
-            (large,) = session.run(None, feeds)[0]
-            levels = (large.clip(0, 1, out=large) * 255 + 0.5).astype(np.uint8)
-            rgb = av.VideoFrame.from_ndarray(np.dstack(list(levels)))
-            enlarged.append(rgb.reformat(format="yuv420p"))
+            (large,) = session.run_tensors(None, feeds)
+            (levels,) = to_bytes.run(None, {"x": large.transpose((0, 2, 3, 1))})
+            enlarged.append(av.VideoFrame.from_ndarray(levels[0]).reformat(format="yuv420p"))
 
         def run_four() -> None:
             for _ in range(4):
@@ -113,7 +114,7 @@ def main() -> int:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("--height", type=int, default=1080, help="of the 16:9 clip")
-    parser.add_argument("--seconds", type=float, default=9, help="of work for the slowest stage")
+    parser.add_argument("--seconds", type=float, default=10, help="of work for the slowest stage")
     args = parser.parse_args()
     size = (args.height * 8 // 9 * 2, args.height)
 
@@ -132,13 +133,8 @@ def main() -> int:
         decoded = sum(1 for _ in itertools.islice(decode(clip), 10 * LOOP))
         speeds["decoding"] = decoded / (time.perf_counter() - start)
 
-        command = [
-            sys.executable,
-            "-m",
-            "webgl_engine",
-            "run",
-            *map(str, (MODEL, clip, "-o", result)),
-        ]
+        command = [sys.executable, "-m", "webgl_engine", "run", str(MODEL), str(clip)]
+        command += ["-o", str(result)]
         seconds = timing.once_ms(lambda: subprocess.run(command, check=True)) / 1000
         with av.open(result) as container:
             stream = container.streams.video[0]

@@ -2,52 +2,19 @@
 
 import json
 import os
-import subprocess
 import sys
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from PIL import ExifTags, Image
+from cli_support import command, save_identity, save_model
 from support import assert_same, normal
 
-from webgl_engine.cli import comparison, main
+from webgl_engine.cli import comparison
 
-PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 A, B = normal(2, 3), normal(2, 3, seed=1)
 SUBTRACT = "(float[n, 3] a, float[n, 3] b) => (float[n, 3] y) { y = Sub(a, b) }"
-
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(line, status=0):
-        assert main(line.split()) == status, capsys.readouterr()
-        out, err = capsys.readouterr()
-        return json.loads(out) if "--json" in line else out or err
-
-    return call
-
-
-def save_model(text):
-    header = '<ir_version: 10, opset_import: ["": 21]> g '
-    onnx.save(onnx.parser.parse_model(header + text), "m.onnx")
-
-
-def save_identity(kind):
-    save_model(f"({kind} x) => ({kind} y) {{ y = Identity(x) }}")
-
-
-def command(*arguments, status=0, **variables):
-    line = [sys.executable, "-m", "webgl_engine", *arguments]
-    done = subprocess.run(line, env=os.environ | variables, capture_output=True, text=True)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done
 
 
 def test_info(cli, compute_device):
@@ -88,6 +55,14 @@ def test_check_names_the_first_node_that_diverges(cli):
     assert "diverge is RandomUniformLike 'noise'" in cli("check m.onnx --compare", 1)
     save_model(SUBTRACT)
     assert "outputs match" in cli("check m.onnx --compare --axis n=5")
+
+
+def test_check_keeps_onnxruntime_from_reporting_its_use(cli, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    save_model(SUBTRACT)
+    cli("check m.onnx --compare", 2)
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 def test_check_needs_onnxruntime_only_to_compare(cli, monkeypatch):
@@ -164,73 +139,6 @@ def test_run_summarises_scores(cli):
     save_identity("float[1, 10]")
     line = cli("run m.onnx x=[[0,9,1,8,2,7,3,6,4,5]]").splitlines()[3]
     assert line == "  y  float32  [1, 10]  min 0, max 9, mean 4.5, largest at [1, 3, 5, 7, 9]"
-
-
-def picture(kind):
-    """An image as some program saves it, the options to save it with, and the pixels meant."""
-    image, grey = Image.fromarray(PIXELS), PIXELS[..., :1].repeat(3, 2)
-    if kind == "grey":
-        return image.getchannel(0), {}, grey
-    if kind == "16-bit":
-        return Image.fromarray(PIXELS[..., 0] * np.uint16(257)), {}, grey
-    if kind == "1-bit":
-        return Image.fromarray(PIXELS[..., 0] > 127), {}, (grey > 127) * 255
-    if kind == "palette":
-        return image.quantize(256), {}, PIXELS
-    if kind == "cmyk":
-        return image.convert("CMYK"), {"format": "TIFF"}, PIXELS
-    if kind == "rotated":
-        exif = Image.Exif()
-        exif[ExifTags.Base.Orientation] = 6
-        return image.rotate(90, expand=True), {"exif": exif}, PIXELS
-    holed = PIXELS.copy()
-    holed[0, 0] = 255
-    if kind == "transparent palette":
-        indexed = image.quantize(256)
-        return indexed, {"transparency": indexed.getpixel((0, 0))}, holed
-    image.putalpha(255)
-    image.putpixel((0, 0), (1, 2, 3, 0))
-    return image, {}, holed
-
-
-@pytest.mark.parametrize(
-    "kind",
-    ["grey", "16-bit", "1-bit", "palette", "cmyk", "rotated", "transparent palette", "alpha"],
-)
-def test_run_reads_images_as_people_save_them(cli, kind):
-    image, options, meant = picture(kind)
-    image.save("in.PNG", **options)
-    save_identity("float[n, 3, h, w]")
-    cli("run m.onnx in.PNG -o out.npy")
-    assert_same(np.load("out.npy"), np.float32(meant.transpose(2, 0, 1)[None] / 255))
-
-
-@pytest.mark.parametrize(
-    ("kind", "options", "mode"),
-    [
-        ("float[n, 3, h, w]", "", "RGB"),
-        ("float[?, ?, ?, ?]", "--bgr --white 255", "RGB"),
-        ("uint8[1, h, w, 3]", "", "RGB"),
-        ("float16[3, h, w]", "", "RGB"),
-        ("int32[h, w, 4]", "--bgr", "RGBA"),
-        ("float[1, 1, h, w]", "", "L"),
-        ("double[h, w]", "", "L"),
-    ],
-)
-def test_an_image_survives_any_axis_order(cli, kind, options, mode):
-    image = Image.fromarray(np.tile(PIXELS, (2, 1, 1)))
-    image.save("in.png")
-    save_identity(kind)
-    cli(f"run m.onnx in.png -o out.png {options}")
-    with Image.open("out.png") as saved:
-        assert_same(np.asarray(saved), np.asarray(image.convert(mode)))
-
-
-def test_an_image_is_resized_and_normalised(cli):
-    Image.new("RGB", (9, 9), (255, 0, 51)).save("in.png")
-    save_identity("float[1, 3, 2, w]")
-    cli("run m.onnx in.png --axis w=5 --mean 0.5,0,0.1 --std 0.5 --bgr -o out.npy")
-    assert_same(np.load("out.npy"), np.float32([0.2, 0, 1]).repeat(10).reshape(1, 3, 2, 5))
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,9 @@ class Feeds:
         self._shapes = self._chosen_shapes()
         self._feeds: dict[str, Any] = {}
         self.files: list[Path] = []
+        # The first picture that was given, and how often it stands in its batch.
         self.picture: pictures.Picture | None = None
+        self.copies = 1
         self.varying: str | None = None
         items = [self._split(text) for text in args.inputs]
         sources = [] if vary == "never" else self._sources(items, vary == "always")
@@ -206,7 +208,8 @@ class Feeds:
         if not files.is_array(path):
             target = self.picture_input(self._target(name).name)
             picture = target.fit(images.read_levels(path, target.channels))
-            self.picture = self.picture or picture
+            if self.picture is None:
+                self.picture, self.copies = picture, target.sizes.get("n", 1)
             return [(name, target.feed(target.batch([picture.levels])))]
         content = np.load(path)
         if isinstance(content, np.ndarray):

@@ -72,7 +72,7 @@ class Network:
     def fit(self, levels: Array) -> Picture:
         if self._args.tile is None:
             return self.input.fit(levels)
-        return Picture(levels, (levels.shape[1], levels.shape[0]))
+        return Picture(levels, self.input.order, (levels.shape[1], levels.shape[0]))
 
     def load(self, path: Path) -> Task:
         try:
@@ -211,7 +211,7 @@ class Network:
     @functools.cached_property
     def _to_bytes(self) -> InferenceSession:
         assert self.outputs[0].dtype is not None
-        return pixel_models.to_bytes(self.outputs[0].dtype, self._session.device, self._args)
+        return pixel_models.to_bytes(self.outputs[0].dtype, self._args.white, self._session.device)
 
     @functools.cached_property
     def _from_bytes(self) -> InferenceSession:

@@ -58,11 +58,12 @@ def _numbers(text: str) -> list[float]:
 class Picture:
     """Levels that fit a model's input.
 
-    `size` is the width and height of the original. After a letterbox, `box` is the left, top,
-    width and height of what the original has become.
+    `order` is that of the input's axes, and `size` the width and height of the original. After a
+    letterbox, `box` is the left, top, width and height of what the original has become.
     """
 
     levels: Array
+    order: str
     size: tuple[int, int]
     box: tuple[int, int, int, int] | None = None
 
@@ -96,14 +97,15 @@ class PictureInput:
         height = self.sizes.get("h", max(round(height * scale), 1))
         check_size((self.sizes.get("n", 1), height, width, self.channels))
         if not self.args.letterbox:
-            return Picture(images.resized(levels, (width, height)), size)
-        left, top, *inner = box = Framing.of((width, height), True, 0.0, False).box(size)
+            return Picture(images.resized(levels, (width, height)), self.order, size)
+        box = Framing.of((width, height), True, 0.0, False).box(size)
+        left, top, across, down = box
         white = images.white_of(levels.dtype)
         fill = self.args.letterbox_fill * white / 255
         framed = np.full((height, width, self.channels), fill, levels.dtype)
         framed[..., 3:] = white
-        framed[top : top + inner[1], left : left + inner[0]] = images.resized(levels, box[2:])
-        return Picture(framed, size, box)
+        framed[top : top + down, left : left + across] = images.resized(levels, (across, down))
+        return Picture(framed, self.order, size, box)
 
     def batch(self, many: Sequence[Array]) -> Array:
         """Levels of one shape as NHWC. The last is repeated to fill a batch of a set size."""
@@ -146,6 +148,9 @@ def _pixels(array: Array, source: Picture | None, args: argparse.Namespace) -> A
     if array.dtype.kind not in "fiub":
         raise InvalidArgumentError(f"{array.dtype} values are no image: save them as .npz")
     order = axis_order(array.shape)
+    # Where a picture is so small that either would do, the channels lie as the input's do.
+    if source and source.order.endswith("c") and array.shape[-1] in images.MODES:
+        order = order.replace("chw", "hwc")
     if not array.size or ("n" in order and array.shape[0] != 1):
         raise InvalidArgumentError(f"shape {list(array.shape)} is not one image: save it as .npz")
     if "n" in order:

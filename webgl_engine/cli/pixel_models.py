@@ -4,7 +4,6 @@ On the host, that takes many times as long as a light network does, and floats a
 much to move. They compute what `PictureInput.feed` and `to_levels` do.
 """
 
-import argparse
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,7 @@ def from_bytes(target: PictureInput, device: Device) -> InferenceSession:
     )
 
 
-def to_bytes(dtype: DType, device: Device, args: argparse.Namespace) -> InferenceSession:
+def to_bytes(dtype: DType, white: float, device: Device) -> InferenceSession:
     """From `x`, an output of any shape, to levels of that shape. NaN becomes black."""
     return _session(
         f"""({element_type(dtype).onnx_name}[] x) => (uint8[] y) {{
@@ -57,7 +56,7 @@ def to_bytes(dtype: DType, device: Device, args: argparse.Namespace) -> Inferenc
             y = Cast<to = 2>(levels)
         }}""",
         device,
-        scale=np.float32(255 / args.white),
+        scale=np.float32(255 / white),
         black=np.float32(0),
         white=np.float32(255),
     )

@@ -139,7 +139,10 @@ def _run_once(
     seconds = time.perf_counter() - start
     described = outputs.describe(outputs.arrays_of(names, results), picture, labels)
     if args.output:
-        outputs.save(Path(args.output), names, results, picture, args)
+        path, first = Path(args.output), results[0]
+        if not files.is_array(path) and getattr(first, "shape", ())[:1] == (feeds.copies,):
+            results = [first[:1]]
+        outputs.save(path, names, results, picture, args)
     return {
         "renderer": session.device.renderer,
         "seconds": seconds,

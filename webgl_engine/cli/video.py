@@ -24,6 +24,7 @@ _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}
 _BT709, _UNSPECIFIED = 1, 2
 _TALLEST_STANDARD_DEFINITION = 576
 _USUAL_RATE = Fraction(25)
+_SLACK_SECONDS = 0.5
 _ENCODED_SAMPLE_RATE = 48_000
 
 
@@ -102,10 +103,19 @@ class Reader(contextlib.ExitStack):
         return np.ascontiguousarray(np.flip(levels, self._flips))
 
     def _decode(self) -> Iterator[Any]:
-        for packet in self.container.demux(self.stream):
-            if packet.is_corrupt:
-                raise ValueError("it is damaged or cut short")
-            yield from packet.decode()
+        end = Fraction(0)
+        for packet in self.container.demux():
+            if packet.pts is not None:
+                end = max(end, (packet.pts + (packet.duration or 0)) * packet.time_base)
+            if packet.stream is self.stream:
+                if packet.is_corrupt:
+                    raise ValueError("it is damaged or cut short")
+                yield from packet.decode()
+        # The length of other containers is an estimate.
+        is_declared = self.container.format.name.startswith(("mov", "matroska"))
+        length = (self.container.duration or 0) / av.time_base
+        if is_declared and end < length - _SLACK_SECONDS:
+            raise ValueError(f"it is cut short, at {float(end):.1f} of {length:.1f} seconds")
 
     def _read_orientation(self, picture: Any) -> None:
         if (matrix := picture.side_data.get("DISPLAYMATRIX")) is not None:
@@ -114,6 +124,13 @@ class Reader(contextlib.ExitStack):
             self.is_transposed = abs(b) > abs(a)
             signs = (b, c) if self.is_transposed else (d, a)
             self._flips = tuple(axis for axis, sign in enumerate(signs) if sign < 0)
+
+
+def _is_video_encoder(name: str) -> bool:
+    try:
+        return av.Codec(name, "w").type == "video"
+    except ValueError:
+        return False
 
 
 @contextlib.contextmanager
@@ -130,17 +147,13 @@ class Writer:
     def __init__(self, path: Path, suffix: str, reader: Reader, args: argparse.Namespace) -> None:
         self._reader, kind = reader, _CONTAINERS[suffix.lower()]
         name = args.codec or ("libvpx-vp9" if kind == "webm" else "libx264")
-        if name not in av.codecs_available:
-            raise InvalidArgumentError(
-                f"this PyAV has no codec {name!r}: name another with --codec"
-            )
+        if not _is_video_encoder(name):
+            raise InvalidArgumentError(f"PyAV has no video codec {name!r}: choose with --codec")
         self._durations: dict[int, int] = {}
         self._container = av.open(str(path), "w", kind)
         self._container.metadata.update(reader.container.metadata)
         with _encoding():
             self._stream: Any = self._container.add_stream(name, reader.rate)
-            if self._stream.type != "video":
-                raise ValueError(f"{name!r} is no codec for video")
             self._stream.options = dict(args.codec_option)
             self._formats = [format.name for format in self._stream.codec.video_formats or ()]
             self._tracks = _Tracks(reader.open_again(), self._container)
