@@ -289,7 +289,11 @@ def test_labels_in_a_job_and_for_a_batch(cli, job):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"name\nr\ng\nb", "has 4 lines"), ("r\ng\nb".encode("utf-16"), "not UTF-8")],
+    [
+        (b"\n", "holds no names"),
+        (b"name\nr\ng\nb", "has 4 lines"),
+        ("r\ng\nb".encode("utf-16"), "not UTF-8"),
+    ],
 )
 def test_labels_that_do_not_fit_are_refused(job, content, message):
     Path("names.txt").write_bytes(content)

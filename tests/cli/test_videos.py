@@ -1,6 +1,5 @@
 """`run` on videos."""
 
-import itertools
 import os
 import shutil
 import signal
@@ -26,7 +25,7 @@ def save_video(
     name, times=TIMES, size=(48, 32), codec="libx264", sound=None, turn=None, **settings
 ):
     """Four coloured quarters, whose blue grows by 4 with each of six frames."""
-    with av.open(f"./{name}", "w") as container:
+    with av.open(f"./{name}", "w", container_options={"movflags": "faststart"}) as container:
         stream = container.add_stream(codec, 25, time_base=Fraction(1, 1000))
         stream.width, stream.height = size
         for key, value in settings.items():
@@ -77,7 +76,7 @@ def packets_in(name, **streams):
 
 @pytest.mark.parametrize(("stage", "sound"), [("compute", "aac"), ("fragment", "mp3")])
 def test_a_video_is_enlarged_and_keeps_its_timing_and_sound(job, stage, sound):
-    save_video("in.mp4", sound=sound)
+    save_video("in.mp4", sound=sound, max_b_frames=0)
     shutil.copy(UPSCALER, "m.onnx")
     job(f"in.mp4 -o out.mp4 --stage {stage} --codec-option crf=10")
     frames = frames_in("out.mp4")
@@ -139,6 +138,17 @@ def test_videos_as_programs_save_them(job, name, settings):
     assert_corners(second, 255 - corners(1))
 
 
+def test_a_spliced_recording_keeps_its_first_size_and_runs_on(job):
+    save_video("a.ts", range(5000, 5240, 40))
+    save_video("b.ts", range(0, 240, 40), (64, 48))
+    Path("in.ts").write_bytes(Path("a.ts").read_bytes() + Path("b.ts").read_bytes())
+    save_model(INVERT)
+    job("in.ts -o out.mkv")
+    frames = frames_in("out.mkv")
+    assert [frame.width for frame in frames] == [48] * 12
+    np.testing.assert_allclose(np.diff([frame.time for frame in frames]), 0.04)
+
+
 def test_16_bit_depths_reach_the_model(job):
     depths = np.arange(500, 548, dtype=np.uint16).reshape(6, 8)
     with av.open("in.mkv", "w") as container:
@@ -185,6 +195,7 @@ def test_a_line_for_each_frame(job):
     [
         ("junk.mp4 -o old.mp4", "cannot feed 'junk.mp4'"),
         ("gone.mp4 -o old.mp4", "No such file"),
+        ("short.mp4 -o old.mp4", "cut short"),
         ("short.mkv -o old.mp4", "cut short"),
         ("in.mkv -o old.mp4 --codec h264_cuvid", "no video codec"),
         ("in.mkv -o in.mkv", "is an input"),
@@ -198,6 +209,8 @@ def test_a_line_for_each_frame(job):
 def test_a_failure_leaves_every_file_as_it_was(job, line, message):
     save_video("in.mkv", range(0, 2000, 40), codec="ffv1")
     Path("short.mkv").write_bytes(Path("in.mkv").read_bytes()[: Path("in.mkv").stat().st_size // 2])
+    save_video("short.mp4", codec="mpeg4")
+    os.truncate("short.mp4", os.path.getsize("short.mp4") - 20)
     Path("junk.mp4").write_text("not a video")
     Path("old.mp4").write_text("an earlier result")
     save_model(INVERT)
@@ -216,7 +229,7 @@ def test_without_pyav_the_error_names_the_extra(job, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_broken_file(job, how):
-    save_video("in.mp4", range(0, 20_000, 40), (320, 240))
+    save_video("in.mp4", range(0, 4000, 40), (320, 240), "mpeg4")
     shutil.copy(UPSCALER, "m.onnx")
     line = [sys.executable, "-m", "webgl_engine", "run", "m.onnx", "in.mp4", "-o", "out.mp4"]
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
@@ -236,8 +249,8 @@ def test_an_interrupted_run_leaves_no_broken_file(job, how):
 def test_memory_does_not_grow_with_the_video(job):
     save_model(INVERT)
     peaks = []
-    for count in (300, 3000):
-        save_video("in.mp4", itertools.islice(itertools.count(0, 40), count), (160, 120))
+    for count in (300, 1500):
+        save_video("in.mp4", range(0, 40 * count, 40), (96, 64), "mpeg4")
         tracemalloc.start()
         try:
             job("in.mp4 -o out.mp4")

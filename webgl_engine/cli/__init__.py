@@ -1,6 +1,7 @@
 """The `webgl-engine` command."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -22,6 +23,9 @@ exit codes: 0 success, 1 results differ, 2 bad arguments or input files, 3 bad m
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(sys.argv[1:] if argv is None else list(argv))
     logging.basicConfig(format="webgl-engine: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names and labels may hold letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *details: say(f"warning: {message}")

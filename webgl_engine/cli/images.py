@@ -46,7 +46,7 @@ def is_image(path: Path) -> bool:
 def read_levels(path: Path, channels: int) -> Array:
     """The picture as a viewer shows it: upright, in sRGB, and over white unless it keeps alpha."""
     with path.open("rb") as file, Image.open(file) as image:
-        narrowed = any(_DEEP_SAMPLES.search(str(tile[3])) for tile in image.tile)
+        narrowed = any(_DEEP_SAMPLES.search(str(tile[3])) for tile in image.tile or ())
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode in _DEEP_MODES:
             return _deep_levels(image, channels)

@@ -22,7 +22,9 @@ Record = dict[str, Any]
 
 # Enough for scores, embeddings and boxes. Larger outputs belong in .npz files.
 _MOST_VALUES_IN_A_LINE = 10_000
-_PICTURE_THREADS = 16
+_THREADS = 16
+# Each thread holds a picture or two, and those that need tiles are huge.
+_THREADS_WITH_TILES = 2
 
 
 class Job:
@@ -117,7 +119,7 @@ class Job:
     def _do_files(self, paths: Iterable[Path]) -> Iterator[Task]:
         paths = list(paths)
         as_pictures = all(self._is_picture(self._targets.get(path)) for path in paths)
-        with Workers(_PICTURE_THREADS) as workers:
+        with Workers(_THREADS_WITH_TILES if self._args.tile else _THREADS) as workers:
             tasks = self._network.run(workers.apply(self._network.load, paths), as_pictures)
             for task, record in workers.apply(self._finish, tasks):
                 if not task.error:
@@ -189,7 +191,7 @@ class Job:
             self._lines.write(journal.line_of(record))
         if self._args.json:
             text = journal.line_of(record)
-        elif "outputs" in record and not self._args.output:
+        elif "outputs" in record and (not self._args.output or (self._labels and self._targets)):
             place = record["file"] + (f" at {record['time']:.3f} s" if "time" in record else "")
             details = (f"{s['name']} {outputs.spell_details(s)}" for s in record["outputs"])
             text = common.printable(f"{place}: {'; '.join(details)}") + "\n"

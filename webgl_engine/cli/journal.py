@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -18,17 +17,13 @@ def line_of(record: dict[str, Any]) -> str:
     return common.to_json(record | {"version": VERSION}) + "\n"
 
 
-def partial_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}.partial")
-
-
 @contextlib.contextmanager
 def writing(path: Path, resume: bool) -> Iterator[tuple[TextIO, set[str]]]:
     """The file to add lines to, and the absolute paths of the inputs that it has done.
 
     The lines get their final name when the job ends. Until then they outlast any interruption.
     """
-    partial = partial_of(path)
+    partial = path.with_name(f"{path.name}.partial")
     earlier = partial if partial.exists() else path
     done: set[str] = set()
     with files.replacing(partial) as fresh, fresh.open("wb") as kept:
@@ -37,8 +32,7 @@ def writing(path: Path, resume: bool) -> Iterator[tuple[TextIO, set[str]]]:
             kept.writelines(line for line, name, _ in _records(earlier) if name in done)
     with partial.open("a", buffering=1, encoding="ascii") as file:
         yield file, done
-    with files.replacing(path) as whole:
-        shutil.move(partial, whole)
+    partial.replace(path)
 
 
 def _done(path: Path, is_whole: bool) -> set[str]:

@@ -22,6 +22,8 @@ class Labels:
         # UTF-16 without a byte order mark can pass for UTF-8 that is full of zeros.
         if "\0" in text:
             raise InvalidArgumentError(f"{str(path)!r} is not UTF-8 text: save it as that")
+        if not text.strip():
+            raise InvalidArgumentError(f"{str(path)!r} holds no names")
         # An empty line before the last name is a class without a name.
         self._names = [line.strip() for line in text.rstrip().split("\n")]
 

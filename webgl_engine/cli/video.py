@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace
+from av.video.reformatter import ColorRange, Colorspace, Interpolation
 from PIL import Image
 
 from webgl_engine.cli import images
@@ -22,6 +22,9 @@ _CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", 
 _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}
 # FFmpeg's numbers for the matrices between RGB and YUV.
 _BT709, _UNSPECIFIED = 1, 2
+# FFmpeg's usual way from YUV to 8-bit RGB is darker by more than a level. This one is not, but
+# from 4:2:0 to 16-bit RGB it gives wrong colours.
+_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _TALLEST_STANDARD_DEFINITION = 576
 _USUAL_RATE = Fraction(25)
 _SLACK_SECONDS = 0.5
@@ -94,8 +97,11 @@ class Reader(contextlib.ExitStack):
         # Players take untagged video of high definition for BT.709, and FFmpeg for BT.601.
         is_hd = min(picture.width, picture.height) > _TALLEST_STANDARD_DEFINITION
         matrix = Colorspace.ITU709 if is_hd and picture.colorspace == _UNSPECIFIED else None
+        method = None if is_deep else _EXACT
         with decoding(str(self.path)):
-            levels: Array = picture.to_ndarray(format=name, src_colorspace=matrix, threads=1)
+            levels: Array = picture.to_ndarray(
+                format=name, src_colorspace=matrix, interpolation=method, threads=1
+            )
         levels = np.atleast_3d(levels)
         if has_alpha:
             levels = images.levels_of(Image.fromarray(levels), channels)
@@ -103,18 +109,23 @@ class Reader(contextlib.ExitStack):
         return np.ascontiguousarray(np.flip(levels, self._flips))
 
     def _decode(self) -> Iterator[Any]:
-        end = Fraction(0)
+        kind, end = self.container.format.name, Fraction(0)
         for packet in self.container.demux():
             if packet.pts is not None:
                 end = max(end, (packet.pts + (packet.duration or 0)) * packet.time_base)
-            if packet.stream is self.stream:
-                if packet.is_corrupt:
-                    raise ValueError("it is damaged or cut short")
-                yield from packet.decode()
-        # The length of other containers is an estimate.
-        is_declared = self.container.format.name.startswith(("mov", "matroska"))
+            is_damaged = packet.is_corrupt
+            try:
+                yield from packet.decode() if packet.stream is self.stream else ()
+            except av.InvalidDataError:
+                is_damaged = True
+            # A broadcast's recording starts anywhere and has gaps, and its format is made for that.
+            if is_damaged and kind != "mpegts":
+                raise ValueError("it is damaged or cut short")
+            if is_damaged:
+                warnings.warn(f"{self.path}: some frames are damaged or missing", stacklevel=1)
+        # Matroska drops a torn packet without a word, but it declares its length.
         length = (self.container.duration or 0) / av.time_base
-        if is_declared and end < length - _SLACK_SECONDS:
+        if "matroska" in kind and end + 1 / self.rate < length - _SLACK_SECONDS:
             raise ValueError(f"it is cut short, at {float(end):.1f} of {length:.1f} seconds")
 
     def _read_orientation(self, picture: Any) -> None:
@@ -152,6 +163,7 @@ class Writer:
         self._durations: dict[int, int] = {}
         self._container = av.open(str(path), "w", kind)
         self._container.metadata.update(reader.container.metadata)
+        self._container.set_chapters(reader.container.chapters())
         with _encoding():
             self._stream: Any = self._container.add_stream(name, reader.rate)
             self._stream.options = dict(args.codec_option)
@@ -212,6 +224,9 @@ class Writer:
             stream.codec_context.sample_aspect_ratio = ratio ** (
                 -1 if self._reader.is_transposed else 1
             )
+        # MP4 counts a video's length in the order of decoding, which uneven frames must then keep.
+        if source.average_rate and abs(source.average_rate / self._reader.rate - 1) > 0.01:
+            stream.codec_context.max_b_frames = 0
         stream.thread_type = "AUTO"
         stream.codec_context.open()
         if unused := sorted(stream.codec_context.options):

@@ -17,7 +17,7 @@ class Workers(ThreadPoolExecutor):
     def __init__(self, most: int) -> None:
         count = min(most, os.cpu_count() or 1)
         super().__init__(count)
-        self._ahead = count + 4
+        self._ahead = count + 3
 
     def __exit__(self, *exception: object) -> None:
         self.shutdown(cancel_futures=True)
