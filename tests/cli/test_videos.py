@@ -118,9 +118,12 @@ def test_a_video_is_turned_as_players_show_it(job, turn, shown):
     [
         ("odd.mkv", {"size": (47, 33), "codec": "ffv1", "pix_fmt": "yuv444p"}),
         ("bt709.mp4", {"colorspace": 1}),
-        ("untagged-hd.mkv", {"size": (640, 600), "codec": "mpeg4"}),
+        pytest.param(
+            "untagged-hd.mkv", {"size": (640, 600), "codec": "mpeg4"}, marks=pytest.mark.slow
+        ),
         ("full-range.mp4", {"color_range": 2}),
         ("10-bit.mkv", {"pix_fmt": "yuv420p10le"}),
+        ("odd-10-bit.mkv", {"size": (47, 33), "codec": "ffv1", "pix_fmt": "yuv420p10le"}),
         ("alpha.mkv", {"codec": "ffv1", "pix_fmt": "bgra"}),
         ("raw.h264", {}),
         ("12:30 100%d.ts", {}),

@@ -22,8 +22,7 @@ _CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", 
 _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}
 # FFmpeg's numbers for the matrices between RGB and YUV.
 _BT709, _UNSPECIFIED = 1, 2
-# FFmpeg's usual way from YUV to 8-bit RGB is darker by more than a level. This one is not, but
-# from 4:2:0 to 16-bit RGB it gives wrong colours.
+# FFmpeg's usual way from YUV to 8-bit RGB is darker by more than a level.
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _TALLEST_STANDARD_DEFINITION = 576
 _USUAL_RATE = Fraction(25)
@@ -97,10 +96,12 @@ class Reader(contextlib.ExitStack):
         # Players take untagged video of high definition for BT.709, and FFmpeg for BT.601.
         is_hd = min(picture.width, picture.height) > _TALLEST_STANDARD_DEFINITION
         matrix = Colorspace.ITU709 if is_hd and picture.colorspace == _UNSPECIFIED else None
-        method = None if is_deep else _EXACT
         with decoding(str(self.path)):
+            if is_deep and "420" in picture.format.name:
+                # Straight from 4:2:0 to 16-bit RGB, FFmpeg 8 gives wrong colours.
+                picture = picture.reformat(format="yuv444p16le", threads=1)
             levels: Array = picture.to_ndarray(
-                format=name, src_colorspace=matrix, interpolation=method, threads=1
+                format=name, src_colorspace=matrix, interpolation=_EXACT, threads=1
             )
         levels = np.atleast_3d(levels)
         if has_alpha:
