@@ -200,7 +200,7 @@ def test_json_lines_go_on_where_they_stopped(job):
         ("in -o in/sub", "lies among the inputs"),
         ("in -o other.jsonl --skip-existing", "line 1 is no result of version 1"),
         ("in -o all.png", "must be a folder or a .jsonl file"),
-        ("in -o all.mp4", "must be a folder or a .jsonl file"),
+        ("in -o all.csv", "must be a folder or a .jsonl file"),
         ("in -o m.onnx", "is a file, not a folder"),
         ("empty", "holds no pictures"),
         ("-o out/", "name the pictures"),

@@ -22,6 +22,7 @@ Record = dict[str, Any]
 
 # Enough for scores, embeddings and boxes. Larger outputs belong in .npz files.
 _MOST_VALUES_IN_A_LINE = 10_000
+_TEXT_SUFFIXES = (".jsonl", ".json", ".csv", ".txt")
 _THREADS = 16
 # Each thread holds a picture or two, and those that need tiles are huge.
 _THREADS_WITH_TILES = 2
@@ -105,7 +106,8 @@ class Job:
                 )
 
     def _choose_file(self, output: Path) -> None:
-        suffix, is_one_video = output.suffix.lower(), list(map(files.is_video, self._paths)) == [1]
+        suffix = output.suffix.lower()
+        is_one_video = len(self._paths) == 1 and files.is_video(self._paths[0])
         if suffix == ".jsonl":
             self._journal = output
         elif is_one_video and suffix in files.WRITTEN_VIDEOS:
@@ -206,9 +208,9 @@ def names_folder(text: str) -> bool:
 
 
 def _is_folder(text: str) -> bool:
-    """In a job, any name is a folder's unless it ends as the files do that `run` knows."""
+    """In a job, a name is a folder's unless it ends as a file of results would."""
     path = Path(text)
     suffix = path.suffix.lower()
     return names_folder(text) or not (
-        outputs.can_save(suffix) or files.is_video(path) or suffix.startswith(".json")
+        outputs.can_save(suffix) or files.is_video(path) or suffix in _TEXT_SUFFIXES
     )

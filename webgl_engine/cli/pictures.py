@@ -11,7 +11,6 @@ import numpy as np
 from webgl_engine.cli import images
 from webgl_engine.cli.common import spell_shape
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.frames.pictures import Framing
 from webgl_engine.tensors.desc import check_size
 from webgl_engine.tensors.dtypes import FLOAT32, INT16, UINT8, UINT16, Array, DType, kind_of
 
@@ -98,14 +97,15 @@ class PictureInput:
         check_size((self.sizes.get("n", 1), height, width, self.channels))
         if not self.args.letterbox:
             return Picture(images.resized(levels, (width, height)), self.order, size)
-        box = Framing.of((width, height), True, 0.0, False).box(size)
-        left, top, across, down = box
+        scale = min(width / size[0], height / size[1])
+        across, down = (max(round(side * scale), 1) for side in size)
+        left, top = (width - across) // 2, (height - down) // 2
         white = images.white_of(levels.dtype)
         fill = self.args.letterbox_fill * white / 255
         framed = np.full((height, width, self.channels), fill, levels.dtype)
         framed[..., 3:] = white
         framed[top : top + down, left : left + across] = images.resized(levels, (across, down))
-        return Picture(framed, self.order, size, box)
+        return Picture(framed, self.order, size, (left, top, across, down))
 
     def batch(self, many: Sequence[Array]) -> Array:
         """Levels of one shape as NHWC. The last is repeated to fill a batch of a set size."""
