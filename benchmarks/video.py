@@ -49,10 +49,11 @@ def encode(frames: Iterable[av.VideoFrame], path: Path, **options: str) -> int:
     count = 0
     with av.open(path, "w") as container:
         stream: Any = container.add_stream("libx264", RATE, options)
-        stream.thread_type = "AUTO"
+        encoder = stream.codec_context
+        encoder.thread_type = "AUTO"
         for frame in frames:
             if not count:
-                stream.width, stream.height = frame.width, frame.height
+                encoder.width, encoder.height = frame.width, frame.height
             frame.pts, frame.time_base = count, Fraction(1, RATE)
             container.mux(stream.encode(frame))
             count += 1
@@ -62,7 +63,7 @@ def encode(frames: Iterable[av.VideoFrame], path: Path, **options: str) -> int:
 
 def decode(path: Path) -> Iterator[av.VideoFrame]:
     with av.open(path) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         yield from container.decode(video=0)
 
 
@@ -138,8 +139,9 @@ def main() -> int:
         seconds = timing.once_ms(lambda: subprocess.run(command, check=True)) / 1000
         with av.open(result) as container:
             stream = container.streams.video[0]
-            if (stream.frames, stream.height) != (count, 2 * args.height):
-                raise ValueError(f"wrong result: {stream.frames} frames of {stream.height} rows")
+            frames, height = stream.frames, stream.codec_context.height
+            if (frames, height) != (count, 2 * args.height):
+                raise ValueError(f"wrong result: {frames} frames of {height} rows")
 
     slowest = min(speeds, key=speeds.__getitem__)
     speeds["the whole command"] = count / seconds

@@ -25,11 +25,14 @@ def save_video(
     name, times=TIMES, size=(48, 32), codec="libx264", sound=None, turn=None, **settings
 ):
     """Four coloured quarters, whose blue grows by 4 with each of six frames."""
-    with av.open(f"./{name}", "w", container_options={"movflags": "faststart"}) as container:
+    options = {"movflags": "faststart"} if name.endswith(".mp4") else {}
+    with av.open(f"./{name}", "w", container_options=options) as container:
+        container.metadata["title"] = "café"
         stream = container.add_stream(codec, 25, time_base=Fraction(1, 1000))
-        stream.width, stream.height = size
+        encoder = stream.codec_context
+        encoder.width, encoder.height = size
         for key, value in settings.items():
-            setattr(stream.codec_context, key, value)
+            setattr(encoder, key, value)
         if turn:
             stream.set_display_rotation(*turn)
         if sound:
@@ -41,7 +44,7 @@ def save_video(
             matrix = "ITU709" if settings.get("colorspace") == 1 or size[1] > 576 else "ITU601"
             full = settings.get("color_range", 1)
             frame = frame.reformat(
-                format=stream.pix_fmt, dst_colorspace=matrix, dst_color_range=full
+                format=encoder.pix_fmt, dst_colorspace=matrix, dst_color_range=full
             )
             frame.pts, frame.time_base = start, Fraction(1, 1000)
             container.mux(stream.encode(frame))
@@ -152,6 +155,14 @@ def test_a_spliced_recording_keeps_its_first_size_and_runs_on(job):
     np.testing.assert_allclose(np.diff([frame.time for frame in frames]), 0.04)
 
 
+def test_a_title_that_is_not_utf_8(job):
+    save_video("in.mp4")
+    Path("in.mp4").write_bytes(Path("in.mp4").read_bytes().replace("café".encode(), b"caf\xe9s"))
+    save_model(INVERT)
+    job("in.mp4 -o out.mp4")
+    assert b"caf" in Path("out.mp4").read_bytes()
+
+
 def test_16_bit_depths_reach_the_model(job):
     depths = np.arange(500, 548, dtype=np.uint16).reshape(6, 8)
     with av.open("in.mkv", "w") as container:
@@ -232,9 +243,11 @@ def test_without_pyav_the_error_names_the_extra(job, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_broken_file(job, how):
-    save_video("in.mp4", range(0, 4000, 40), (320, 240), "mpeg4")
+    save_video("in.mp4", range(0, 12_000, 40), (160, 120), "mpeg4")
     shutil.copy(UPSCALER, "m.onnx")
     line = [sys.executable, "-m", "webgl_engine", "run", "m.onnx", "in.mp4", "-o", "out.mp4"]
+    # So that the first frame is written at once.
+    line += ["--axis", "batch=1", "--codec-option", "tune=zerolatency"]
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None and not list(Path().glob(".*.partial")):
             time.sleep(0.05)

@@ -26,6 +26,8 @@ _BT709, _UNSPECIFIED = 1, 2
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _TALLEST_STANDARD_DEFINITION = 576
 _USUAL_RATE = Fraction(25)
+# Before version 19, PyAV refuses a file whose tags are not UTF-8.
+_LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3] == "18." else {}
 _SLACK_SECONDS = 0.5
 _ENCODED_SAMPLE_RATE = 48_000
 
@@ -57,7 +59,7 @@ class Reader(contextlib.ExitStack):
                 self.close()
                 raise ValueError("it holds no video that can be decoded")
         self.stream = stream
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         self.rate: Fraction = self.stream.guessed_rate or _USUAL_RATE
         self.frame_count: int | None = self.stream.frames or None
         if not self.frame_count and self.container.duration:
@@ -67,7 +69,7 @@ class Reader(contextlib.ExitStack):
 
     def open_again(self) -> av.container.InputContainer:
         # FFmpeg would take what comes before a colon in a relative path for a protocol.
-        return self.enter_context(av.open(str(self.path.absolute()), metadata_errors="replace"))
+        return self.enter_context(av.open(str(self.path.absolute()), "r", **_LENIENT))
 
     def frames(self) -> Iterator[Frame]:
         base, earliest, end = self.stream.time_base, None, 0
@@ -167,8 +169,9 @@ class Writer:
         self._container.set_chapters(reader.container.chapters())
         with _encoding():
             self._stream: Any = self._container.add_stream(name, reader.rate)
-            self._stream.options = dict(args.codec_option)
-            self._formats = [format.name for format in self._stream.codec.video_formats or ()]
+            encoder = self._stream.codec_context
+            encoder.options = dict(args.codec_option)
+            self._formats = [format.name for format in encoder.codec.video_formats or ()]
             self._tracks = _Tracks(reader.open_again(), self._container)
 
     def __enter__(self) -> Self:
@@ -194,14 +197,13 @@ class Writer:
             pixels = images.levels_of(Image.fromarray(pixels), 3)
         picture = av.VideoFrame.from_numpy_buffer(pixels, "gray" if channels == 1 else "rgb24")
         is_yuv = not av.VideoFormat(name).is_rgb
+        is_limited = is_yuv and not name.startswith("yuvj")
         with _encoding():
             picture = picture.reformat(
                 format=name,
                 dst_colorspace=Colorspace.ITU709 if is_yuv else None,
                 src_color_range=ColorRange.JPEG,
-                dst_color_range=ColorRange.MPEG
-                if is_yuv and "yuvj" not in name
-                else ColorRange.JPEG,
+                dst_color_range=ColorRange.MPEG if is_limited else ColorRange.JPEG,
                 threads=1,
             )
         return Frame(picture, timing)
@@ -216,22 +218,22 @@ class Writer:
             self._mux(self._stream.encode(picture))
 
     def _start(self, first: av.VideoFrame) -> None:
-        source, stream = self._reader.stream, self._stream
-        stream.width, stream.height, stream.pix_fmt = first.width, first.height, first.format.name
-        stream.time_base = stream.codec_context.time_base = source.time_base
-        stream.colorspace, stream.color_range = first.colorspace, first.color_range
-        stream.color_primaries, stream.color_trc = source.color_primaries, source.color_trc
+        source, encoder = self._reader.stream, self._stream.codec_context
+        encoder.width, encoder.height = first.width, first.height
+        encoder.time_base = self._stream.time_base = source.time_base
+        encoder.pix_fmt = first.format.name
+        encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
+        encoder.color_primaries = source.codec_context.color_primaries
+        encoder.color_trc = source.codec_context.color_trc
         if ratio := source.sample_aspect_ratio:
-            stream.codec_context.sample_aspect_ratio = ratio ** (
-                -1 if self._reader.is_transposed else 1
-            )
+            encoder.sample_aspect_ratio = 1 / ratio if self._reader.is_transposed else ratio
         # MP4 counts a video's length in the order of decoding, which uneven frames must then keep.
         if source.average_rate and abs(source.average_rate / self._reader.rate - 1) > 0.01:
-            stream.codec_context.max_b_frames = 0
-        stream.thread_type = "AUTO"
-        stream.codec_context.open()
-        if unused := sorted(stream.codec_context.options):
-            raise ValueError(f"{stream.codec.name} has no options {unused}")
+            encoder.max_b_frames = 0
+        encoder.thread_type = "AUTO"
+        encoder.open()
+        if unused := sorted(encoder.options):
+            raise ValueError(f"{encoder.name} has no options {unused}")
 
     def _mux(self, packets: list[Any]) -> None:
         for packet in packets:
@@ -254,7 +256,7 @@ class _Tracks:
                 copy = target.add_stream_from_template(stream)
             elif codec and stream.type == "audio":
                 name = "libopus" if target.format.name == "webm" else "aac"
-                layout = av.AudioLayout(f"{stream.channels}c")
+                layout = av.AudioLayout(f"{stream.codec_context.channels}c")
                 copy = target.add_stream(name, _ENCODED_SAMPLE_RATE, layout=layout)
                 self._encoded.add(stream.index)
             else:
