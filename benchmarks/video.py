@@ -1,12 +1,13 @@
 """The command line on a video, against the slowest of its stages: `python -m benchmarks.video`.
 
-Each stage alone does the least that it can: the decoder and the encoder work on their own YUV
-frames, and the network on a tensor that stays on the GPU. The command also converts colours, moves
-frames to the GPU and back, and has to start.
+Each stage alone is timed once it is under way, and does the least that it can: the decoder and the
+encoder work on their own YUV frames, and the network on a tensor that stays on the GPU. The command
+is timed as a whole process, and also converts colours and moves frames to the GPU and back.
 """
 
 import argparse
 import itertools
+import math
 import subprocess
 import sys
 import tempfile
@@ -44,21 +45,20 @@ def filmed(size: tuple[int, int]) -> Iterator[av.VideoFrame]:
         yield av.VideoFrame.from_ndarray(pixels)
 
 
-def encode(frames: Iterable[av.VideoFrame], path: Path, **options: str) -> int:
-    """With the command's own settings, unless there are options. Returns the number of frames."""
-    count = 0
+def encode(frames: Iterable[av.VideoFrame], path: Path, **options: str) -> Iterator[object]:
+    """With the command's own settings, unless there are options. Gives each packet as it comes."""
     with av.open(path, "w") as container:
         stream: Any = container.add_stream("libx264", RATE, options)
         encoder = stream.codec_context
         encoder.thread_type = "AUTO"
-        for frame in frames:
-            if not count:
+        for number, frame in enumerate(frames):
+            if not number:
                 encoder.width, encoder.height = frame.width, frame.height
-            frame.pts, frame.time_base = count, Fraction(1, RATE)
-            container.mux(stream.encode(frame))
-            count += 1
+            frame.pts, frame.time_base = number, Fraction(1, RATE)
+            for packet in stream.encode(frame):
+                container.mux(packet)
+                yield packet
         container.mux(stream.encode(None))
-    return count
 
 
 def decode(path: Path) -> Iterator[av.VideoFrame]:
@@ -103,9 +103,15 @@ def network_alone(loop: Path) -> tuple[str, float, list[av.VideoFrame]]:
         return device.renderer, 4000 / timing.median_ms(run_four, 0.3), enlarged
 
 
-def until(deadline: float, frames: list[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-    while time.perf_counter() < deadline:
-        yield from frames
+def steady_speed(items: Iterator[object], seconds: float) -> float:
+    """Items a second, from when the first few have filled the codec's threads."""
+    next(itertools.islice(items, LOOP // 2, None))
+    count, start = 0, time.perf_counter()
+    for _ in items:
+        count += 1
+        if time.perf_counter() > start + seconds:
+            break
+    return count / (time.perf_counter() - start)
 
 
 def main() -> int:
@@ -115,24 +121,22 @@ def main() -> int:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("--height", type=int, default=1080, help="of the 16:9 clip")
-    parser.add_argument("--seconds", type=float, default=10, help="of work for the slowest stage")
+    parser.add_argument("--seconds", type=float, default=17, help="of work for the slowest stage")
     args = parser.parse_args()
     size = (args.height * 8 // 9 * 2, args.height)
 
     with tempfile.TemporaryDirectory() as folder:
         loop, clip, result = (Path(folder, f"{name}.mp4") for name in ("loop", "clip", "result"))
-        encode(filmed(size), loop, preset="veryfast", crf="20")
+        list(encode(filmed(size), loop, preset="veryfast", crf="20"))
         renderer, network, enlarged = network_alone(loop)
+        packets = encode(itertools.cycle(enlarged), Path(folder, "alone.mp4"))
+        speeds = {"the network": network, "encoding": steady_speed(packets, args.seconds / 4)}
+        del packets, enlarged
 
-        start = time.perf_counter()
-        count = encode(until(start + args.seconds, enlarged), result)
-        speeds = {"encoding": count / (time.perf_counter() - start), "the network": network}
-
-        turns = max(min(count, round(network * args.seconds)) // LOOP, 1)
+        turns = math.ceil(min(speeds.values()) * args.seconds / LOOP)
         repeat(loop, turns, clip)
-        count, start = turns * LOOP, time.perf_counter()
-        decoded = sum(1 for _ in itertools.islice(decode(clip), 10 * LOOP))
-        speeds["decoding"] = decoded / (time.perf_counter() - start)
+        count = turns * LOOP
+        speeds["decoding"] = steady_speed(decode(clip), 0.5)
 
         command = [sys.executable, "-m", "webgl_engine", "run", str(MODEL), str(clip)]
         command += ["-o", str(result)]

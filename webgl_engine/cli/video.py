@@ -69,7 +69,8 @@ class Reader(contextlib.ExitStack):
 
     def open_again(self) -> av.container.InputContainer:
         # FFmpeg would take what comes before a colon in a relative path for a protocol.
-        return self.enter_context(av.open(str(self.path.absolute()), "r", **_LENIENT))
+        container: av.container.InputContainer = av.open(str(self.path.absolute()), **_LENIENT)
+        return self.enter_context(container)
 
     def frames(self) -> Iterator[Frame]:
         base, earliest, end = self.stream.time_base, None, 0
@@ -202,6 +203,7 @@ class Writer:
             picture = picture.reformat(
                 format=name,
                 dst_colorspace=Colorspace.ITU709 if is_yuv else None,
+                interpolation=Interpolation.AREA,
                 src_color_range=ColorRange.JPEG,
                 dst_color_range=ColorRange.MPEG if is_limited else ColorRange.JPEG,
                 threads=1,
