@@ -29,8 +29,7 @@ def python_in(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if python_in(p).strip()], ids=lambda p: p.name)
 def test_the_code_runs(page, tmp_path):
-    """In a folder that has the checkout's examples, as a reader in its root would."""
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    """In an empty folder."""
     (tmp_path / "page.py").write_text(python_in(page), "utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

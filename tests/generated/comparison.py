@@ -20,7 +20,9 @@ def bad_feeds(feeds):
     for name, array in list(feeds.items())[:1]:
         yield {other: value for other, value in feeds.items() if other != name}
         yield feeds | {name: np.zeros(array.shape, np.complex64)}
-        yield feeds | {name: array[None]}
+        # As in onnxruntime, a declared scalar takes any shape.
+        if array.ndim:
+            yield feeds | {name: array[None]}
 
 
 def resized_feeds(feeds):
