@@ -18,7 +18,7 @@ class WindowSystem:
     """One platform API. Its `getters` return the arguments of its `setter`, the context last."""
 
     def __init__(self, library: Any, setter: str, getters: list[tuple[Any, ...]]) -> None:
-        self.name = setter
+        self.name, self.library = setter, library
         self._set = getattr(library, setter)
         self._set.argtypes = [ctypes.c_void_p] * len(getters)
         self._getters: list[Callable[[], int | None]] = []
@@ -112,3 +112,11 @@ def switch(old: Binding | None, new: Binding | None) -> None:
         old.unbind()
     if new:
         new.bind()
+
+
+def switch_back(ours: Binding | None, previous: Binding | None) -> None:
+    """A context that was destroyed while current ended when we unbound it. Then none is bound."""
+    try:
+        switch(ours, previous)
+    except DeviceError:
+        switch(current_binding(), None)
