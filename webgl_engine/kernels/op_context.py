@@ -11,7 +11,7 @@ import numpy.typing as npt
 from webgl_engine.codegen.accessors import quad_read
 from webgl_engine.codegen.copies import conversion
 from webgl_engine.codegen.layouts import UNPACKED, Layout
-from webgl_engine.codegen.program import BY_INDEX, Access, Program
+from webgl_engine.codegen.program import BY_INDEX, MAX_TARGETS, Access, Program
 from webgl_engine.graph.ir import Node
 from webgl_engine.kernels.tuning import Chooser
 from webgl_engine.plans.steps import iteration_budget
@@ -77,7 +77,9 @@ class OpContext:
         """Run a "block" program, whose four outputs are matrices packed along their rows."""
         tensors, accesses = split_inputs(inputs)
         program = Program(shader, accesses, dtype, shape, Layout.packed(1), "block", **options)
-        return self.handler.run_block(program, tensors)
+        outputs = [self.handler.new_data(dtype, shape, program.layout) for _ in range(MAX_TARGETS)]
+        self.handler.write(program, tensors, outputs)
+        return [Storage.lying_in(data).view() for data in outputs]
 
     def once(self, key: Hashable, compute: Callable[[], View]) -> View:
         """A result that the nodes of one recording share."""

@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from webgl_engine.codegen.copies import conversion
 from webgl_engine.codegen.formats import FLAT
 from webgl_engine.codegen.layouts import UNPACKED, Layout
-from webgl_engine.codegen.program import MAX_TARGETS, Access, Program
+from webgl_engine.codegen.program import Access, Program
 from webgl_engine.errors import ClosedError, DeviceError, InvalidArgumentError
 from webgl_engine.gl.objects.commands import CommandList
 from webgl_engine.plans.capabilities import Capabilities
@@ -176,13 +176,6 @@ class InferenceHandler:
             data = self.new_data(result.dtype, result.shape, program.layout)
             self._write(program, inputs, [data])
         return data.of(Storage.lying_in(data).view(result), data.layout)
-
-    def run_block(self, program: Program, inputs: Sequence[View]) -> list[View]:
-        """The same for a "block" program, which has several outputs."""
-        like = program.dtype, program.shape, program.layout
-        outputs = [self.new_data(*like) for _ in range(MAX_TARGETS)]
-        self.write(program, inputs, outputs)
-        return [Storage.lying_in(data).view() for data in outputs]
 
     def write(self, program: Program, inputs: Sequence[View], outputs: list[TextureData]) -> None:
         """Run a program into what `new_data` gave."""
