@@ -14,6 +14,23 @@ MODES = {
     "limited": {"stage": "fragment", "float_readback": False, "max_texture_size": 1024},
 }
 
+# The modes that are left to the slow tests, by folder or file. The limited mode runs the fragment
+# mode's shaders again, and the operators' shaders are the same on both stages.
+SLOW_MODES = {
+    "ops": ("fragment", "limited"),
+    "test_fault_cases.py": ("limited",),
+    "test_generated_graphs.py": ("limited",),
+    "test_new_shapes.py": ("limited",),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        mode = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        if any(mode in SLOW_MODES.get(name, ()) for name in item.path.parts[-2:]):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session", params=MODES)
 def device(request):

@@ -207,6 +207,7 @@ def test_bench(cli, tmp_path):
     assert "GFLOP/s" in text
 
 
+@pytest.mark.slow
 def test_exec_stands_in_for_the_program_and_its_children(tmp_path):
     save_model(SUBTRACT)
     (tmp_path / "app.py").write_text("""if __name__ == "__main__":

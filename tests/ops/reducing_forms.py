@@ -27,11 +27,7 @@ def _open(form):
         yield opened
 
 
-# The limited mode runs the fragment mode's shaders again, so the quick suite leaves it out.
-_SLOW = {"limited": pytest.mark.slow}
-
-
-@pytest.fixture(scope="class", params=[pytest.param(f, marks=_SLOW.get(f, ())) for f in FORMS])
+@pytest.fixture(scope="class", params=FORMS)
 def device(request):
     yield from _open(request.param)
 

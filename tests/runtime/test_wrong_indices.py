@@ -145,7 +145,7 @@ def test_uploaded_indices_need_no_shader_to_check_them(device):
         assert_same(session.run(None, {"i": first}), [TABLE[5:]])
 
 
-def test_indices_that_follow_from_a_shape_need_none_either(device):
+def test_indices_that_follow_from_a_shape_need_none_either(compute_device):
     """As transformers' attention masks look up each token."""
     nodes = [
         node("Shape", "x", "shape"),
@@ -153,6 +153,5 @@ def test_indices_that_follow_from_a_shape_need_none_either(device):
         node("GatherElements", "x spread", axis=1),
     ]
     weights = {"places": np.arange(100)[::-1].copy()}
-    assert check(device, nodes, {"x": normal(40, 100)}, weights) == check(
-        device, nodes, {"x": normal(2, 100)}, weights
-    )
+    for rows in (2, 40):
+        assert check(compute_device, nodes, {"x": normal(rows, 100)}, weights) == 1

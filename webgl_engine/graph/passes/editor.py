@@ -40,7 +40,7 @@ class Editor:
         self.constants: ChainMap[str, Constant] = (
             parent.constants.new_child(graph.constants) if parent else ChainMap(graph.constants)
         )
-        self._main: Editor = parent._main if parent else self
+        self._main_graph: Graph = parent._main_graph if parent else graph
         self._producers: dict[str, Node] = {}
         self._uses: Counter[str] = Counter()
 
@@ -130,7 +130,9 @@ class Editor:
         visible = (item for scope in self.constants.maps for item in scope.items())
         name = next((name for name, other in visible if other is constant), "")
         if not name:
-            self._main.define(name := if_new or self.names.fresh("weights"), constant)
+            name = if_new or self.names.fresh("weights")
+            self._main_graph.constants[name] = constant
+            record_type(self._main_graph, name, ValueType(constant.dtype, constant.shape))
         return name
 
     def new_value(self, hint: str, dtype: DType, shape: tuple[int | None, ...] | None) -> str:
