@@ -151,3 +151,31 @@ def test_nan_is_quantized_as_onnxruntime_does(compute_device, dtype):
     weights = {"scale": scales(), "zero": np.array(3, dtype)}
     feeds = {"x": np.float32([np.nan, 1, -np.inf, np.inf, -np.nan])}
     check(compute_device, node("QuantizeLinear", "x scale zero"), feeds, weights)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16])
+def test_rounding_after_a_kernel_takes_no_dispatch(compute_device, dtype):
+    nodes = [
+        node("MaxPool", "x", "p", kernel_shape=[1]),
+        node("QuantizeLinear", "p scale zero", "q"),
+        node("DequantizeLinear", "q scale zero"),
+    ]
+    x = np.float32([[[-1e9, -0.75, -0.25, -0.1, 0.25, 0.75, 3.3, 1e9, np.inf]]])
+    weights = {"scale": np.float32(0.5), "zero": dtype(3)}
+    alone = check(compute_device, nodes[0], {"x": x})
+    assert check(compute_device, nodes, {"x": x}, weights, rtol=0, atol=0) == alone
+
+
+@pytest.mark.parametrize("w_zero", [np.uint8(120), np.uint8([120, 0, 131, 7])], ids=["one", "each"])
+def test_a_chain_of_quantised_convolutions_takes_a_dispatch_each(compute_device, w_zero):
+    nodes = [
+        node("QuantizeLinear", "x s z", "a"),
+        node("QLinearConv", "a s z w ws wz s z", "b", pads=[1] * 4),
+        node("QLinearConv", "b s z w ws wz s z", "c", pads=[1] * 4),
+        node("DequantizeLinear", "c s z"),
+    ]
+    w = np.random.default_rng(0).integers(100, 140, (4, 4, 3, 3), np.uint8)
+    weights = {"s": np.float32(0.03), "z": np.uint8(100), "w": w, "wz": w_zero}
+    weights["ws"] = np.full(w_zero.shape, 0.0037, np.float32)
+    # The others quantise the feed, pack it, and unpack the result.
+    assert check(compute_device, nodes, {"x": normal(1, 4, 5, 6)}, weights, rtol=0, atol=0) == 5

@@ -100,18 +100,20 @@ class Epilogue(NamedTuple):
 
     def after(self, op_type: str, operand: View) -> "Epilogue":
         """This epilogue, with `op_type(result, operand)` done first."""
-        arity = self.chain.arity
+        return Epilogue(Chain(2, (Link(op_type, (0, 1)),)), (operand,)).then(self)
 
-        def renumber(index: int | None) -> int | None:
-            if index is None or 0 < index < arity:
-                return index
-            return arity + 1 if index == 0 else index + 2
-
+    def then(self, other: "Epilogue") -> "Epilogue":
+        """This epilogue, and the other on its result."""
+        own, added, count = self.chain.arity, len(other.operands), len(self.chain.links)
+        results = range(own + added, own + added + count + len(other.chain.links))
+        first = [*range(own), *results[:count]]
+        second = [first[-1], *range(own, own + added), *results[count:]]
         links = [
-            link._replace(operands=tuple(map(renumber, link.operands))) for link in self.chain.links
+            link._replace(operands=tuple(x if x is None else places[x] for x in link.operands))
+            for part, places in ((self, first), (other, second))
+            for link in part.chain.links
         ]
-        chain = Chain(arity + 1, (Link(op_type, (0, arity)), *links))
-        return Epilogue(chain, (*self.operands, operand))
+        return Epilogue(Chain(own + added, tuple(links)), self.operands + other.operands)
 
     def apply(self, ctx: OpContext, result: View) -> View:
         """Run it as a dispatch of its own."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.ir import FUSED_DOMAIN
 from webgl_engine.kernels.conv import convolve
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.matmul import matmul
@@ -47,9 +48,11 @@ def qlinear_matmul(
     b_zero_point: View,
     y_scale: View,
     y_zero_point: View,
+    *,
+    epilogue: Epilogue = NO_EPILOGUE,
 ) -> View:
     scales = _per_row(a_scale), _per_column(b_scale), _per_row(y_scale)
-    epilogue = _requantization(ctx, *scales, _per_row(y_zero_point))
+    epilogue = _requantization(ctx, *scales, _per_row(y_zero_point)).then(epilogue)
     if {a.dtype, b.dtype} <= _BYTES:
         return matmul_integer(ctx, a, b, a_zero_point, b_zero_point, epilogue=epilogue)
     a = centred(a, _per_row(a_zero_point), FLOAT32).evaluate(ctx)
@@ -81,6 +84,8 @@ def conv_integer(
     return convolve(ctx, x, w, window, group, epilogue, INT32)
 
 
+# In the engine's own domain, its operands may be centred already, as int16.
+@operator("QLinearConv", domain=FUSED_DOMAIN, attributes=_CONV_ATTRIBUTES)
 @operator("QLinearConv", types=_BYTES, attributes=_CONV_ATTRIBUTES)
 def qlinear_conv(
     ctx: OpContext,
@@ -93,10 +98,12 @@ def qlinear_conv(
     y_scale: View,
     y_zero_point: View,
     b: View | None = None,
+    *,
+    epilogue: Epilogue = NO_EPILOGUE,
     **attributes: Any,
 ) -> View:
     scales = _single(x_scale), _per_filter(w_scale, w, w.rank - 2), _single(y_scale)
-    epilogue = _requantization(ctx, *scales, _single(y_zero_point))
+    epilogue = _requantization(ctx, *scales, _single(y_zero_point)).then(epilogue)
     if b is not None:
         epilogue = epilogue.after("Add", _per_filter(b, w, w.rank - 2))
     return conv_integer(ctx, x, w, x_zero_point, w_zero_point, epilogue=epilogue, **attributes)

@@ -26,6 +26,10 @@ from webgl_engine.graph.passes.merge_duplicates import MergeDuplicates
 from webgl_engine.graph.passes.merge_projections import merge_projections
 from webgl_engine.graph.passes.merge_views import delay_expand, merge_transposes, merge_unsqueezes
 from webgl_engine.graph.passes.simplify_shapes import ShapeRules
+from webgl_engine.graph.passes.spell_out_quantization import (
+    SpellOutQuantization,
+    centre_conv_operands,
+)
 from webgl_engine.graph.passes.symbolic_shapes import SymbolicShapes
 from webgl_engine.graph.passes.widen_halves import folds_once_widened, widen_halves
 from webgl_engine.graph.pruning import remove_unused
@@ -56,6 +60,7 @@ def _optimize(editor: Editor, fuse: bool) -> None:
         editor.sweep(fold_padding, fold_batch_norm, fold_channel_arithmetic, FuseNormalization())
         editor.sweep(fuse_attention, fuse_count)
         merge_projections(editor)
+        editor.sweep(SpellOutQuantization(), centre_conv_operands, _fold_unless_widened)
     if widen_halves(editor):
         editor.sweep(fold_constants)
     if fuse:
