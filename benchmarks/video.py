@@ -121,7 +121,7 @@ def main() -> int:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument("--height", type=int, default=1080, help="of the 16:9 clip")
-    parser.add_argument("--seconds", type=float, default=45, help="of work for the slowest stage")
+    parser.add_argument("--seconds", type=float, default=38, help="of work for the slowest stage")
     args = parser.parse_args()
     size = (args.height * 8 // 9 * 2, args.height)
 

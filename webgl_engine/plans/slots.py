@@ -7,7 +7,7 @@ from webgl_engine.codegen.formats import TextureSpec
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import DType, Shape
-from webgl_engine.tensors.sizes import same, same_sizes
+from webgl_engine.tensors.sizes import cached_for_numbers, same, same_sizes
 
 
 @dataclass(eq=False, slots=True)
@@ -26,9 +26,7 @@ class Slot:
 
     def starts_with(self, view: TensorDesc) -> bool:
         """Whether the first bytes of the texture are a view's values, ready to be downloaded."""
-        differs = self.layout.half or view.dtype != self.dtype
-        located = None if differs else self.layout.locate(view, self.shape)
-        return located is not None and same(located.offset, 0) and located.is_contiguous
+        return view.dtype == self.dtype and _starts_with(self.layout, self.shape, view)
 
     def also_holds(self, shape: Shape, layout: Layout) -> bool:
         """Whether the texture, read from its start, is also a tensor of `shape` in `layout`."""
@@ -39,3 +37,9 @@ class Slot:
             return True
         factors = held.factors(self.shape), layout.factors(shape)
         return held.packing == layout.packing and same_sizes(*factors)
+
+
+@cached_for_numbers
+def _starts_with(layout: Layout, shape: Shape, view: TensorDesc) -> bool:
+    located = None if layout.half else layout.locate(view, shape)
+    return located is not None and same(located.offset, 0) and located.is_contiguous

@@ -86,20 +86,20 @@ class TensorManager:
         """`reserve`, `ensure` and `upload` in one step, for a slot that needs no more checking.
 
         A `brief` id will soon be released, so it may have a texture that is far too large.
+        The context must be current.
         """
-        with self._context:
-            layout, entry = slot.layout, _Entry(owner, self._pool(owner), pooled, brief)
-            entry.dtype = FLOAT16 if layout.half else slot.dtype
-            entry.shape = layout.stored_shape(slot.shape)
-            entry.texture = self._allocate(entry, slot.spec)
-            try:
-                if values is not None:
-                    self._write(entry, values)
-            except BaseException:
-                self._vacate(entry)
-                raise
-            self._entries[tensor_id := new_tensor_id()] = entry
-            return tensor_id
+        layout, entry = slot.layout, _Entry(owner, self._pool(owner), pooled, brief)
+        entry.dtype = FLOAT16 if layout.half else slot.dtype
+        entry.shape = layout.stored_shape(slot.shape)
+        entry.texture = self._allocate(entry, slot.spec)
+        try:
+            if values is not None:
+                self._write(entry, values)
+        except BaseException:
+            self._vacate(entry)
+            raise
+        self._entries[tensor_id := new_tensor_id()] = entry
+        return tensor_id
 
     def register(
         self,

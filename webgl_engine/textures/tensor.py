@@ -247,6 +247,8 @@ class View:
 
     def on_host(self) -> Array:
         """The values of a view that lies on the host, without a copy if they have its type."""
+        if self.desc.dtype is self.storage.dtype:
+            return self.desc.view_of(self.storage.array())
         return converted(self.as_stored().desc.view_of(self.storage.array()), self.dtype)
 
     def words(self) -> Array:
