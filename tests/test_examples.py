@@ -94,6 +94,7 @@ def test_benchmark_reports_the_engine_beside_a_peer(tmp_path):
     # The benchmark exports with PyTorch only what its cache lacks.
     python(EXAMPLES / "resnet.py", "resnet18", "resnet50.onnx", cwd=tmp_path)
     options = ["--models", "resnet50", "--batches", "1", "--peers", "engine,cpu"]
+    options += ["--extras", "startup,paced,streaming"]
     folders = ["--cache", tmp_path, "--output", tmp_path, "--timeout", "300"]
     output = python("-m", "benchmarks", *options, *folders, cwd=ROOT).stdout
     engine, cpu = json.loads((tmp_path / "results.json").read_text())["results"]

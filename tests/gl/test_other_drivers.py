@@ -20,6 +20,7 @@ import webgl_engine as we
 from webgl_engine.codegen.linker import read_shader
 from webgl_engine.gl.objects import programs
 from webgl_engine.gl.objects.commands import CommandList
+from webgl_engine.textures.verdicts import Verdict
 
 DRIVERS = {
     "softpipe": {"GALLIUM_DRIVER": "softpipe"},
@@ -133,6 +134,7 @@ def test_glslang_accepts_the_shaders_of_every_operator(stage, sources, tmp_path,
         gpu = device.context
         monkeypatch.setattr(gpu.programs, "_compile", lambda shader: None)
         monkeypatch.setattr(CommandList, "run", lambda *arguments: None)
+        monkeypatch.setattr(Verdict, "enforce", lambda verdict: None)
         for is_software, case in itertools.product([True, False], cases):
             gpu.capabilities = dataclasses.replace(gpu.capabilities, is_software=is_software)
             names = [value.name for value in case.model.graph.input]

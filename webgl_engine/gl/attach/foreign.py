@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import moderngl
+from cachetools import LRUCache
 
 from webgl_engine.codegen.formats import TexelFormat
 from webgl_engine.errors import InvalidArgumentError, LimitError
@@ -31,6 +32,7 @@ _BINDINGS = {
     GL.TEXTURE_CUBE_MAP: GL.TEXTURE_BINDING_CUBE_MAP,
     GL.TEXTURE_3D: GL.TEXTURE_BINDING_3D,
 }
+_MAX_REMEMBERED_TARGETS = 256
 _INTEGER_KINDS = {GL.INT: "int", GL.UNSIGNED_INT: "uint"}
 
 
@@ -102,7 +104,8 @@ class ForeignTextures:
         self._context, self._version = context, context.moderngl.version_code
         self._own_contexts = {context.moderngl.mglo}
         self._kinds: dict[int, tuple[DType | None, bool, bool]] = {}
-        self._targets: dict[int, int] = {}
+        # Some drivers never give out a name twice.
+        self._targets = LRUCache[int, int](_MAX_REMEMBERED_TARGETS)
 
     def name_of(self, given: Any, kinds: tuple[type, ...] = _TEXTURES) -> int:
         """Each context numbers its own objects, so another's name would mean a different one."""
