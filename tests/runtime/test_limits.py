@@ -468,3 +468,17 @@ def test_work_and_memory_grow_linearly_with_the_graph(compute_device, make_nodes
 def test_a_limit_that_is_no_power_of_two_is_used_in_full(stage):
     with we.Device(stage=stage, float_readback=False, max_texture_size=11) as device:
         check(device, node("Relu", "x"), {"x": normal(11, 11, 4)})
+
+
+def test_a_resize_is_refused_before_its_table_is_built():
+    feeds = {"x": normal(1, 1, 2), "sizes": np.int64([1, 1, 20_000_000])}
+    model = make_model(node("Resize", "x _ _ sizes", mode="linear"), feeds)
+    with we.Device(max_texture_size=1024, stage="fragment") as device:
+        session = we.InferenceSession(model, device=device)
+        tracemalloc.start()
+        try:
+            with pytest.raises(LimitError):
+                session.run(None, feeds)
+            assert tracemalloc.get_traced_memory()[1] < 100e6
+        finally:
+            tracemalloc.stop()

@@ -220,6 +220,18 @@ def test_a_dropped_device_closes_though_clean_ups_are_pending():
     assert dropped() is None and gpu.closed
 
 
+def test_sessions_dropped_with_their_devices_need_no_garbage_collector():
+    model, sizes = layers(3, 1024), []
+    gc.disable()
+    try:
+        for _ in range(8):
+            we.InferenceSession(model, device=we.Device()).run(None, {"h0": normal(1, 1024)})
+            sizes.append(resident_bytes())
+    finally:
+        gc.enable()
+    assert sizes[-1] - sizes[2] < 12 * MEGABYTE
+
+
 def assert_flat(device, step, count):
     """After the first quarter of the steps, nothing grows any more."""
     for number in range(count):
