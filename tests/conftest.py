@@ -3,7 +3,7 @@ import os
 import pytest
 
 import webgl_engine as we
-from webgl_engine.kernels.op_context import OpContext
+from webgl_engine.plans.capabilities import Capabilities
 
 # onnxruntime, the tests' reference, otherwise reports its use over the network.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -48,10 +48,4 @@ def compute_device():
 @pytest.fixture
 def work_groups(monkeypatch):
     """Take the path of a real GPU on any compute device."""
-    plain_init = OpContext.__init__
-
-    def init(self, *arguments, **keywords):
-        plain_init(self, *arguments, **keywords)
-        self.uses_work_groups = True
-
-    monkeypatch.setattr(OpContext, "__init__", init)
+    monkeypatch.setattr(Capabilities, "uses_work_groups", property(lambda c: c.stage == "compute"))

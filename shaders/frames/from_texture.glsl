@@ -3,7 +3,7 @@
 {% set prefix = "" if stored == "float" else "i" if stored == "int" else "u" %}
 {% set colour_type, blends = prefix ~ "vec4", stored == "float" %}
 {% for each in sources %}
-uniform {{ prefix }}sampler2D{{ "Array" if each.is_array else "MS" if each.is_multisampled else "" }} source{{ loop.index0 }};
+uniform {{ "u" if each.holds_bits else prefix }}sampler2D{{ "Array" if each.is_array else "MS" if each.is_multisampled else "" }} source{{ loop.index0 }};
 {% endfor %}
 
 // Of the image that this invocation belongs to.
@@ -29,7 +29,7 @@ vec4 srgb_as_stored(vec4 colour) {
   {% set fetch = "texelFetch(source%d, %s, #)" % (loop.index0, "ivec3(at, layer)" if each.is_array else "at") %}
 {{ colour_type }} pixel{{ loop.index0 }}(ivec2 at) {
   {% for number in range(each.averaged_samples) %}
-    {{ colour_type ~ " colour =" if loop.first else "colour +=" }} {{ "srgb_as_stored" if each.is_srgb else "" }}({{ fetch.replace("#", number | string) }});
+    {{ colour_type ~ " colour =" if loop.first else "colour +=" }} {{ "srgb_as_stored" if each.is_srgb else "uintBitsToFloat" if each.holds_bits else "" }}({{ fetch.replace("#", number | string) }});
   {% endfor %}
   {% if each.averaged_samples > 1 %}
     colour /= {{ each.averaged_samples }}.0;

@@ -18,8 +18,14 @@ vec4 compute(int row, int texel) {
     if (at.x >= region[2]) return vec4(0.0);
     if (flip_y != 0) at.y = region[3] - 1 - at.y;
 {% if resized %}
-    return resampled(ivec2(x_shape[1], x_shape[0]), ivec2(region[2], region[3]), at);
+    vec4 colour = resampled(ivec2(x_shape[1], x_shape[0]), ivec2(region[2], region[3]), at);
 {% else %}
-    return pixel(at);
+    vec4 colour = pixel(at);
 {% endif %}
+{% if encodes_srgb %}
+    // The driver's encoding undoes this, so that the values are stored as they are.
+    vec3 curve = pow((max(colour.rgb, 0.0) + 0.055) / 1.055, vec3(2.4));
+    colour.rgb = mix(curve, colour.rgb / 12.92, lessThan(colour.rgb, vec3(0.04045)));
+{% endif %}
+    return colour;
 }

@@ -4,6 +4,7 @@
 {% macro decode(x, bits) -%}
   {% if x.type == "double" %}packDouble2x32({{ bits }})
   {%- elif x.bits == 64 %}{{ x.type }}({{ bits }})
+  {%- elif x.is_half %}decode_float16({{ bits }})
   {%- elif x.dtype == "float32" %}uintBitsToFloat({{ bits }})
   {%- elif x.kind == "float" %}decode_{{ x.dtype }}({{ bits }})
   {%- elif x.kind == "int" %}(int({{ bits }} << {{ 32 - x.bits }}) >> {{ 32 - x.bits }})
@@ -18,6 +19,8 @@
   {% if x.format.code == "f2" and x.dtype == "float32" %}saturated_half({{ value }})
   {%- elif x.format.code == "f2" %}decode_float16(encode_float16({{ value }}))
   {%- elif x.native %}{{ value }}
+  {%- elif x.is_half %}encode_float16(saturated_half({{ value }}))
+  {%- elif x.dtype == "float32" %}floatBitsToUint({{ value }})
   {%- elif x.type == "double" %}unpackDouble2x32({{ value }})
   {%- elif x.bits == 64 %}uvec2({{ value }})
   {%- elif x.kind == "float" %}encode_{{ x.dtype }}({{ value }})

@@ -1,5 +1,3 @@
-#version 330 core
-
 // Writes each float's four bytes into one RGBA8 texel. Working on the bits keeps NaN, infinities,
 // -0 and denormals, which an encoding by logarithms would lose.
 uniform sampler2D source;

@@ -7,11 +7,12 @@ vec4 probe() {
     return vec4(intBitsToFloat(uniform_words[0].xyz), trips);
 }
 
-#if __VERSION__ >= 430
+{% set prefix, stored = ("u", "floatBitsToUint(probe())") if bits else ("", "probe()") %}
+{% if image %}
 layout(local_size_x = 1) in;
-layout(binding = 0, rgba32f) writeonly uniform image2D result;
-void main() { imageStore(result, ivec2(0), probe()); }
-#else
-out vec4 result;
-void main() { result = probe(); }
-#endif
+layout(binding = 0, {{ image.image_qualifier }}) writeonly uniform {{ prefix }}image2D result;
+void main() { imageStore(result, ivec2(0), {{ stored }}); }
+{% else %}
+out {{ prefix }}vec4 result;
+void main() { result = {{ stored }}; }
+{% endif %}

@@ -43,7 +43,7 @@ void store_texel(int texel, {{ texel_type }} stored) {
 {% elif entry == "block" %}
 layout(location = 0) out {{ texel_type }} targets[4];
 {% else %}
-out {{ texel_type }} output_texel;
+{{ "layout(location = %d) " % location if location }}out {{ texel_type }} output_texel;
 void store_texel(int texel, {{ texel_type }} stored) { output_texel = stored; }
 {% endif %}
 {% if entry in ("quad", "work_group") %}

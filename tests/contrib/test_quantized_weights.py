@@ -26,7 +26,6 @@ from support import assert_same, make_model, node, normal, run_reference
 import webgl_engine as we
 from webgl_engine.kernels import matvec, tuning
 from webgl_engine.kernels.matvec import Shares
-from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.tilings import GPU_TILINGS
 from webgl_engine.tensors.gguf import FORMATS
 
@@ -215,18 +214,6 @@ def test_an_omitted_projection_gives_its_bias(compute_device):
     shaders_after_check(compute_device, model_of(nodes, runs[0], weights), runs)
 
 
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    """Kernels take the forms with barriers and shared memory."""
-    begin = OpContext.__init__
-
-    def with_work_groups(self, *arguments, **options):
-        begin(self, *arguments, **options)
-        self.uses_work_groups = True
-
-    monkeypatch.setattr(OpContext, "__init__", with_work_groups)
-
-
 LAYERS = {
     "4 bits": n_bits,
     "8 bits": partial(n_bits, bits=8, block=16, extras="packed bias"),
@@ -256,7 +243,7 @@ def test_a_decoder_layer_in_half_floats(device, product):
 
 
 @pytest.mark.parametrize("name", cases(dict.fromkeys(("4 bits", "8 bits", "floats")), "4 bits"))
-def test_a_token_with_the_work_groups_of_a_gpu(compute_device, as_on_a_gpu, name):
+def test_a_token_with_the_work_groups_of_a_gpu(compute_device, work_groups, name):
     (nodes, weights), runs = decoder_layer(LAYERS[name], 560, 44), rows_of(560, 2)
     shaders = shaders_after_check(
         compute_device, model_of(nodes, runs[0], weights), runs, atol=1e-4
@@ -301,7 +288,7 @@ def test_the_dynamic_form_rounds_as_it_should(device, form):
 
 
 @pytest.mark.slow
-def test_the_dynamic_form_with_the_work_groups_of_a_gpu(compute_device, as_on_a_gpu):
+def test_the_dynamic_form_with_the_work_groups_of_a_gpu(compute_device, work_groups):
     assert check_dynamic(compute_device, (), 7, 3001).count("quantization/round") == 1
 
 

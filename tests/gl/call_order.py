@@ -132,7 +132,7 @@ class CallOrder:
     def glTexBuffer(self, target, internal_format, buffer):
         self._texture_of[buffer] = self._bound["texture", target]
 
-    def glFramebufferTexture(self, target, attachment, name, level):
+    def glFramebufferTexture2D(self, target, attachment, kind, name, level):
         self._attached[attachment] = name
 
     def glDrawBuffers(self, count, attachments):

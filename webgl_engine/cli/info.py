@@ -1,6 +1,6 @@
 """List the OpenGL devices, the one that would be used and its limits.
 
-When there is no GPU, it says why and what to install."""
+When there is no GPU, it says why and what to install. On an untried one, run it with --test."""
 
 import argparse
 import dataclasses
@@ -10,14 +10,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from webgl_engine.api.device import Device
-from webgl_engine.cli import common
+from webgl_engine.cli import common, self_test
 from webgl_engine.errors import DeviceError
 from webgl_engine.gl.platform import native, selection
+from webgl_engine.plans.capabilities import AVOID_VARIABLE
 
-_VARIABLES = (selection.DEVICE_VARIABLE, selection.STAGE_VARIABLE, selection.CUDA_VARIABLE)
+_VARIABLES = (
+    selection.DEVICE_VARIABLE,
+    selection.API_VARIABLE,
+    selection.STAGE_VARIABLE,
+    AVOID_VARIABLE,
+    selection.CUDA_VARIABLE,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--test", action="store_true", help="check every family of kernels against the host"
+    )
     common.add_json_argument(parser)
     common.add_device_arguments(parser)
 
@@ -35,12 +45,20 @@ def main(args: argparse.Namespace) -> int:
         data["devices"] = [_survey(adapter) for adapter in native.adapters()]
         with common.open_device(args) as device:
             data["chosen"] = _describe(device)
+            if args.test:
+                data["test"] = self_test.run(device)
         if device.is_software and _is_automatic(args):
             data["advice"] = f"Only a software renderer is usable. {native.driver_advice()}"
     except DeviceError as error:
         data["advice"] = str(error)
     common.report(args, data, _lines(data))
-    return common.Exit.SUCCESS if data["chosen"] else common.Exit.NO_DEVICE
+    if not data["chosen"] or (args.test and "test" not in data):
+        return common.Exit.NO_DEVICE
+    return (
+        common.Exit.RESULTS_DIFFER
+        if args.test and data["test"]["failures"]
+        else common.Exit.SUCCESS
+    )
 
 
 def _is_automatic(args: argparse.Namespace) -> bool:
@@ -65,7 +83,7 @@ def _describe(device: Device) -> dict[str, Any]:
     return {
         "index": device.context.native.number,
         "renderer": device.renderer,
-        "version": device.context.moderngl.info["GL_VERSION"],
+        "version": device.context.driver.name,
         **dataclasses.asdict(device.context.capabilities),
     }
 
@@ -83,9 +101,12 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
     )
     if chosen:
         yield "Chosen:"
-        yield from common.table((key.replace("_", " "), value) for key, value in chosen.items())
+        shown = chosen | {"avoided": ", ".join(chosen["avoided"]) or "nothing"}
+        yield from common.table((key.replace("_", " "), value) for key, value in shown.items())
     if data["environment"]:
         yield "Environment:"
         yield from (f"  {name}={value}" for name, value in data["environment"].items())
     if data["advice"]:
         yield data["advice"]
+    if "test" in data:
+        yield from self_test.lines(data["test"])

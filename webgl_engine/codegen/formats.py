@@ -26,6 +26,11 @@ class TexelFormat(NamedTuple):
         return int(self.code[-1]) * self.channels
 
     @property
+    def channel_type(self) -> str:
+        """As numpy spells it."""
+        return "u1" if self.code == "f1" else self.code
+
+    @property
     def image_qualifier(self) -> str:
         """The format's name in a GLSL layout qualifier."""
         suffix = {"f": "f", "u": "ui", "i": "i"}[self.code[0]]

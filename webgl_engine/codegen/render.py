@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import jinja2
 
 from webgl_engine.codegen.accessors import Encoding, Reader
+from webgl_engine.codegen.formats import FLAT, TexelFormat
 from webgl_engine.codegen.linker import link, read_shader
 from webgl_engine.codegen.program import Entry, Glsl
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.tensors.dtypes import FLOAT64, DType, element_type
+from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, DType, element_type
 
 INVOCATIONS_PER_GROUP = 128
 
@@ -18,6 +19,7 @@ _SCALARS = {"float": "float", "int": "int", "uint": "uint", "bool": "bool"}
 _WIDE_SCALARS = {"float": "double", "int": "ivec2", "uint": "uvec2"}
 _VECTORS = {"float": "vec4", "int": "ivec4", "uint": "uvec4", "bool": "bvec4", "double": "dvec4"}
 _IDENTIFIER = re.compile(r"[A-Za-z]\w*", re.ASCII)
+_OPAQUE_TYPE = re.compile(r"\b[iu]?(?:sampler|image)(?:[23]D|Buffer|Cube)\w*")
 
 
 class UniformType(NamedTuple):
@@ -31,11 +33,18 @@ UniformFields: TypeAlias = tuple[str, bool, int | None]
 
 
 class Shader(NamedTuple):
-    """GLSL as a driver takes it. The `samplers` are in the order of their texture units."""
+    """GLSL as a driver takes it. The `samplers` and `images` are in the order of their units."""
 
     source: str
     samplers: tuple[str, ...]
-    is_compute: bool
+    # The formats that a compute shader writes.
+    images: tuple[TexelFormat, ...] = ()
+    # Those of the samplers that read buffer textures.
+    buffers: tuple[str, ...] = ()
+
+    @property
+    def is_compute(self) -> bool:
+        return bool(self.images)
 
 
 class Blueprint(NamedTuple):
@@ -44,6 +53,7 @@ class Blueprint(NamedTuple):
     shader: str
     entry: Entry
     compute: bool
+    es: bool
     doubles: bool
     output: Encoding
     packing: str
@@ -55,6 +65,8 @@ class Blueprint(NamedTuple):
     uniforms: tuple[UniformFields, ...]
     writes_part: bool
     other_outputs: tuple[tuple[str, Encoding], ...]
+    # The colour attachment that a draw writes.
+    location: int
 
 
 def glsl_type(dtype: DType) -> Glsl:
@@ -91,7 +103,7 @@ def _sealed(value: Any) -> Any:
 
 
 def _describe(name: str, encoding: Encoding, doubles: bool) -> dict[str, Any]:
-    element = element_type(encoding.dtype)
+    element, format = element_type(encoding.dtype), encoding.format
     # Without double support a float64 can still be moved, as two words.
     scalar = "uvec2" if encoding.dtype == FLOAT64 and not doubles else glsl_type(encoding.dtype)
     return encoding._asdict() | {
@@ -101,7 +113,8 @@ def _describe(name: str, encoding: Encoding, doubles: bool) -> dict[str, Any]:
         "bits": element.bits,
         "type": scalar,
         "type4": _VECTORS.get(scalar),
-        "native": bool(encoding.format and encoding.format.code[0] == "f"),
+        "native": bool(format and format.code[0] == "f"),
+        "is_half": encoding.dtype == FLOAT32 and bool(format and format.code == "u2"),
     }
 
 
@@ -167,11 +180,39 @@ def render(blueprint: Blueprint) -> Shader:
         entry=blueprint.entry,
         writes_part=blueprint.writes_part,
         other_outputs=[_describe(*each, blueprint.doubles) for each in blueprint.other_outputs],
+        location=blueprint.location,
         invocations=INVOCATIONS_PER_GROUP,
     )
-    source = link(source) + "\n" + source
-    header = f"#version {430 if blueprint.compute else 330} core\n"
-    if blueprint.doubles and not blueprint.compute and "double" in source:
-        header += "#extension GL_ARB_gpu_shader_fp64 : enable\n"
-    samplers = tuple(f"{name}_texture" for name, x in inputs.items() if x["format"])
-    return Shader(header + source, samplers, blueprint.compute)
+    read = {f"{name}_texture": x["width"] for name, x in inputs.items() if x["format"]}
+    written = [blueprint.output, *dict(blueprint.other_outputs).values()] * blueprint.compute
+    return Shader(
+        _with_header(f"{link(source)}\n{source}", blueprint.compute, blueprint.es),
+        tuple(read),
+        tuple(each.format for each in written if each.format),
+        tuple(name for name, width in read.items() if width == FLAT),
+    )
+
+
+@functools.cache
+def fixed_shader(
+    name: str,
+    es: bool,
+    samplers: tuple[str, ...],
+    image: TexelFormat | None = None,
+    **constants: object,
+) -> Shader:
+    """A shader with a `main` of its own. With an `image` to write, it is a compute shader."""
+    source = _environment.get_template(name).render(constants, image=image)
+    return Shader(_with_header(source, bool(image), es), samplers, (image,) if image else ())
+
+
+def vertex_source(fragment: Shader) -> str:
+    """ES links only shaders of one version."""
+    version, _, _ = fragment.source.partition("\n")
+    return f"{version}\n{read_shader('stage/vertex')}"
+
+
+def _with_header(source: str, compute: bool, es: bool) -> str:
+    types = sorted(set(_OPAQUE_TYPE.findall(source))) if es else []
+    header = _environment.get_template("stage/header")
+    return header.render(source=source, compute=compute, es=es, opaque_types=types) + source

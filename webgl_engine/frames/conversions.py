@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from cachetools import LRUCache
 
-from webgl_engine.codegen.formats import TexelFormat, TextureSpec
+from webgl_engine.codegen.formats import TextureSpec
 from webgl_engine.errors import (
     ClosedError,
     DeviceError,
@@ -21,9 +21,11 @@ from webgl_engine.frames import steps
 from webgl_engine.frames.crops import Batch, Crop
 from webgl_engine.frames.pictures import Colours, Framing, Rectangle, check_types, checked_region
 from webgl_engine.frames.steps import CROPS_PER_STEP, Drawing
-from webgl_engine.gl.attach.foreign import ForeignTextures, Source, TextureLike
+from webgl_engine.gl import enums as GL
+from webgl_engine.gl.attach.foreign import ForeignTextures, Source, TextureLike, colour_format
 from webgl_engine.gl.attach.framebuffers import AttachmentName, ForeignFramebuffers, FramebufferLike
 from webgl_engine.gl.objects.commands import CommandList
+from webgl_engine.gl.platform import driver
 from webgl_engine.kernels.elementwise import cast
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.plans.steps import Step
@@ -134,7 +136,10 @@ class Frames:
             # Shrinking by far takes the rows first, and then the columns.
             if is_long and region[3] != box[3]:
                 held.append(self._narrowed(crops[index], framing))
-                source = Source(held[-1].name, self._textures.picture(held[-1].name))
+                # Whatever its format, it holds floats.
+                picture = self._textures.picture(held[-1].name)
+                picture = picture._replace(integers=None, holds_bits=picture.integers is not None)
+                source = Source(held[-1].name, picture)
                 crops[index] = Crop(source, 0, (0, 0, box[2], region[3]), box)
         with self._textures.sampled_plainly(steps.sources_of(crops)):
             arguments = steps.kind(output), first, tuple(crops), colours, framing
@@ -143,10 +148,10 @@ class Frames:
     def _narrowed(self, crop: Crop, framing: Framing) -> TextureData:
         """A texture whose first columns hold the region, scaled in width alone."""
         width, height = crop.box[2], crop.region[3]
-        row = 1 << (width - 1).bit_length()
-        if max(row, height) > self._context.capabilities.max_texture_size:
+        row, capabilities = 1 << (width - 1).bit_length(), self._context.capabilities
+        if max(row, height) > capabilities.max_texture_size:
             raise LimitError(f"averaging the region {crop.region} needs a larger max_texture_size")
-        spec = TextureSpec(TexelFormat("f4"), row, row * height)
+        spec = TextureSpec(capabilities.texel_format(FLOAT32, steps.IMAGES), row, row * height)
         data = self._handler.allocate(TextureData(FLOAT32, (1, 4, height, row), steps.IMAGES, spec))
         crop = crop._replace(box=(0, 0, width, height))
         self._fill(data, 0, [crop], Colours.of(4, 0.0, 1.0), framing._replace(flip_y=False))
@@ -174,7 +179,7 @@ class Frames:
             if picture.internal_format not in self._drawable:
                 self._textures.check_drawable(name, picture)
                 self._drawable.add(picture.internal_format)
-            target = picture.internal_format, picture.takes_image_stores
+            target = self._target(picture.internal_format), picture.takes_image_stores
             try:
                 arguments = steps.kind(home), image.desc, drawing, *target
                 self._run([home.name, name], steps.texture_writer, *arguments)
@@ -209,9 +214,15 @@ class Frames:
             home, target = _home(image), self._framebuffers.describe(framebuffer, which)
             _refuse_integers(target.holds_integers)
             region = checked_region(region or (0, 0, *target.size), target.size)
-            arguments = steps.kind(home), image.desc, drawing, target.internal_format, region
+            surface = self._target(target.internal_format, target.location)
+            arguments = steps.kind(home), image.desc, drawing, surface, region
             with self._framebuffers.drawn_to(target):
                 self._run([home.name], steps.framebuffer_writer, *arguments)
+
+    def _target(self, internal_format: int, location: int = 0) -> steps.Target:
+        is_srgb = internal_format in GL.SRGB_FORMATS
+        encodes = is_srgb and not self._context.driver.has(driver.SRGB_SWITCH)
+        return steps.Target(colour_format(internal_format), encodes, location)
 
     # Between tensors
 

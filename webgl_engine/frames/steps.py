@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from webgl_engine.codegen.formats import TextureSpec
+from webgl_engine.codegen.formats import TexelFormat, TextureSpec
 from webgl_engine.codegen.layouts import UNPACKED, Layout
 from webgl_engine.codegen.program import BY_AXES, BY_INDEX, Access, Program
 from webgl_engine.codegen.render import INVOCATIONS_PER_GROUP
 from webgl_engine.errors import InvalidArgumentError, LimitError
 from webgl_engine.frames.crops import Batch, Crop
 from webgl_engine.frames.pictures import Colours, Framing, Rectangle, Resolution
-from webgl_engine.gl.attach.foreign import Picture, Source, colour_format
+from webgl_engine.gl.attach.foreign import Picture, Source
 from webgl_engine.plans.barriers import Hazards
 from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.plans.plan import Command, Plan
@@ -47,6 +47,14 @@ class Drawing(NamedTuple):
     antialias: bool = False
 
 
+class Target(NamedTuple):
+    """What is drawn to, and whether the driver insists on encoding that as sRGB."""
+
+    format: TexelFormat
+    encodes_srgb: bool
+    location: int
+
+
 class _Sampler(NamedTuple):
     """What a shader has to know of a texture when it is compiled."""
 
@@ -55,13 +63,14 @@ class _Sampler(NamedTuple):
     averaged_samples: int
     is_grey: bool
     is_srgb: bool
+    holds_bits: bool
 
     @classmethod
     def of(cls, picture: Picture) -> "_Sampler":
         # As in OpenGL's own resolve, one sample stands for a depth or an integer.
         count = 1 if picture.is_depth or picture.integers is not None else max(picture.samples, 1)
         kinds = bool(picture.layers), bool(picture.samples)
-        return cls(*kinds, count, picture.is_grey, picture.is_srgb)
+        return cls(*kinds, count, picture.is_grey, picture.is_srgb, picture.holds_bits)
 
 
 def kind(slot: Slot) -> Kind:
@@ -150,15 +159,15 @@ def texture_writer(
     source: Kind,
     image: TensorDesc,
     drawing: Drawing,
-    internal_format: int,
+    target: Target,
     takes_image_stores: bool,
 ) -> Step:
     height, width, _ = image.shape
     # Compute shaders are much faster on large GPUs, but only draws can write every format.
     if not takes_image_stores:
         capabilities = dataclasses.replace(capabilities, stage="fragment")
-    spec = TextureSpec(colour_format(internal_format), 1 << (width - 1).bit_length(), 0)
-    return _writer(capabilities, source, image, drawing, spec, (0, 0, width, height), False)
+    row = 1 << (width - 1).bit_length()
+    return _writer(capabilities, source, image, drawing, target, row, (0, 0, width, height), False)
 
 
 def framebuffer_writer(
@@ -166,14 +175,13 @@ def framebuffer_writer(
     source: Kind,
     image: TensorDesc,
     drawing: Drawing,
-    internal_format: int,
+    target: Target,
     region: Rectangle,
 ) -> Step:
     """Draws to the framebuffer that is bound."""
     _check_resize(capabilities, (image.shape[1], image.shape[0]), region[2:], drawing.antialias)
     capabilities = dataclasses.replace(capabilities, stage="fragment")
-    spec = TextureSpec(colour_format(internal_format), _FRAMEBUFFER_ROW, 0)
-    step = _writer(capabilities, source, image, drawing, spec, region, True)
+    step = _writer(capabilities, source, image, drawing, target, _FRAMEBUFFER_ROW, region, True)
     return _within(step, region)._replace(writes=[])
 
 
@@ -203,18 +211,20 @@ def _writer(
     source: Kind,
     image: TensorDesc,
     drawing: Drawing,
-    spec: TextureSpec,
+    target: Target,
+    row: int,
     region: Rectangle,
     resized: bool,
 ) -> Step:
     rows, colours = region[1] + region[3], drawing.colours
-    spec = spec._replace(texels=rows * spec.width)
+    spec = TextureSpec(target.format, row, rows * row)
     output = Slot(FLOAT32, (spec.texels,), UNPACKED, spec)
     program = Program("frames/to_texture", {"x": BY_AXES}, FLOAT32, output.shape, entry="quad")
     program.constants = {
         "components": colours.components,
         "is_grey": colours.components == (0,),
         "resized": resized,
+        "encodes_srgb": target.encodes_srgb,
         "blends": image.dtype == UINT8 or kind_of(image.dtype) == "float",
     }
     program.uniforms = {
@@ -225,7 +235,7 @@ def _writer(
         "std": colours.std,
     }
     operand = Operand(image, Slot(*source))
-    return build_step(capabilities, program, [operand], [output], "to_texture")
+    return build_step(capabilities, program, [operand], [output], "to_texture", target.location)
 
 
 def _within(step: Step, viewport: Rectangle) -> Step:

@@ -155,14 +155,15 @@ def _is_regular(q: View, k_transposed: View, v: View, mask: View | None) -> bool
 
 def _fused_tiling(ctx: OpContext, q: View, v: View) -> AttentionTiling | None:
     """None unless work groups pay, and some tiles fit in their shared memory."""
-    if not ctx.uses_work_groups:
+    if not (ctx.uses_work_groups and ctx.may_use("attention")):
         return None
     (*batch, queries, head), (keys, width) = q.shape, v.shape[-2:]
-    room, processors = ctx.capabilities.shared_memory_bytes, ctx.capabilities.processors
+    limits = ctx.capabilities.shared_memory_bytes, ctx.capabilities.max_invocations
     stay_near(prod(batch) * queries)
     sizes = estimate(prod(batch)), estimate(queries), estimate(keys)
     ranking = sorted(
-        (attention_tilings.cost(tiling, *sizes, processors), tiling)
-        for tiling in attention_tilings.candidates(quads(head), quads(width), room)
+        (attention_tilings.cost(tiling, *sizes, ctx.capabilities.processors), tiling)
+        for tiling in attention_tilings.candidates(quads(head), quads(width), *limits)
+        if ctx.may_use(tiling.name)
     )
     return ctx.tilings.pick(ranking, AttentionTiling) if ranking else None

@@ -22,6 +22,10 @@ class AttentionTiling(NamedTuple):
     value_quads: int
 
     @property
+    def name(self) -> str:
+        return "-".join(map(str, ("attention", *self[:4])))
+
+    @property
     def threads(self) -> int:
         return self.across * self.down
 
@@ -96,9 +100,11 @@ _FEWEST_QUERIES = 16
 
 
 @functools.lru_cache(maxsize=256)
-def candidates(head_quads: int, value_quads: int, shared_bytes: int) -> list[AttentionTiling]:
+def candidates(
+    head_quads: int, value_quads: int, shared_bytes: int, threads: int
+) -> list[AttentionTiling]:
     tilings = (AttentionTiling(*shape, head_quads, value_quads) for shape in SHAPES)
-    fitting = [tiling for tiling in tilings if tiling.shared_bytes <= shared_bytes]
+    fitting = [t for t in tilings if t.shared_bytes <= shared_bytes and t.threads <= threads]
     return fitting if any(tiling.queries >= _FEWEST_QUERIES for tiling in fitting) else []
 
 

@@ -127,7 +127,7 @@ class Epilogue(NamedTuple):
         expression = compile_chain(self.chain, (dtype, *(x.dtype for x in self.operands)))
         if self.chain.links and (
             broadcast_shapes(shape, *(x.shape for x in self.operands)) != shape
-            or not _fits_quads(expression, self.operands)
+            or not (_fits_quads(expression, self.operands) and ctx.may_use("epilogues"))
             or _is_slow_to_compile(ctx, expression, copies)
             # The kernel's own loops may take every iteration that the driver allows.
             or (expression.bulk.loops and ctx.capabilities.loop_limit)

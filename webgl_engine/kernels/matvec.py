@@ -19,6 +19,8 @@ MAX_ROWS = 4
 # These figures, and those of `share_out`, were the best of those timed on an H100.
 _MAX_THREADS, _MIN_THREADS = 512, 64
 _DEEP = 2048
+# Two quads of sums, and a sum of squares.
+_SHARED_BYTES_EACH = 36
 # It takes about this many to keep a processor's share of the memory busy.
 _THREADS_PER_PROCESSOR = 1024
 
@@ -49,7 +51,8 @@ class Norm(NamedTuple):
 
 
 def has_few_rows(ctx: OpContext, a: View) -> bool:
-    return ctx.capabilities.stage == "compute" and prod(a.shape[:-1]) <= MAX_ROWS
+    is_usable = ctx.capabilities.stage == "compute" and ctx.may_use("matvec")
+    return is_usable and prod(a.shape[:-1]) <= MAX_ROWS
 
 
 def matvec(
@@ -110,6 +113,7 @@ def share_out(ctx: OpContext, weights: Weights, width: int, gated: bool) -> Shar
     # Eight texels fill a cache line, but leave fewer work groups.
     across = 8 if width >= (16 if format else 2) * processors else 4
     wanted = _THREADS_PER_PROCESSOR * processors * each // width
-    most = max(min(wanted, _MAX_THREADS // across), _MIN_THREADS // across)
+    threads = min(_MAX_THREADS, ctx.capabilities.max_threads(_SHARED_BYTES_EACH))
+    most = max(min(wanted, threads // across), _MIN_THREADS // across)
     runs = ceil_div(weights.depth, run)
     return Shares(across, ceil_div(runs, ceil_div(runs, most)), each, run)

@@ -113,7 +113,9 @@ def rescale(
 
 def _row_tiling(ctx: OpContext, x: View, axes: Sequence[int], affine: Affine) -> Tiling | None:
     """The smallest team that holds a line, if the lines are rows and one dispatch can do it all."""
-    if not (ctx.uses_work_groups and x.size and axes and axes[0] == x.rank - len(axes)):
+    if not (ctx.uses_work_groups and ctx.may_use("rows")):
+        return None
+    if not (x.size and axes and axes[0] == x.rank - len(axes)):
         return None
     operands, packed = [x, *affine.operands], ctx.packed_axis(x)
     if any(operand.dtype.itemsize > 4 for operand in operands):
@@ -124,7 +126,8 @@ def _row_tiling(ctx: OpContext, x: View, axes: Sequence[int], affine: Affine) ->
         # Whole planes of an image, which is better left packed along its channels.
         return None
     needed = quads(prod(x.shape[axes[0] :]))
-    return next((t for t in _ROW_TILINGS if fits(needed, t.members * t.batch)), None)
+    usable = (t for t in _ROW_TILINGS if t.teams * t.members <= ctx.capabilities.max_invocations)
+    return next((t for t in usable if fits(needed, t.members * t.batch)), None)
 
 
 def _normalize_rows(

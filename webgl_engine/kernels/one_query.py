@@ -14,6 +14,7 @@ from webgl_engine.textures.tensor import Storage, View
 
 _MAX_THREADS, _MAX_TEAMS, _KEYS_PER_TEAM = 512, 32, 8
 _MAX_HEAD = 512
+_SHARED_BYTES_EACH = 64
 # One work group gets through this many keys in about the time that a second dispatch costs.
 _MAX_UNSPLIT_KEYS = 1024
 _STEPS_PER_PART = 2
@@ -31,7 +32,7 @@ class NewToken(NamedTuple):
 def serves(ctx: OpContext, q: View, v: View) -> bool:
     widths = q.shape[-1], v.shape[-1]
     fits = ctx.uses_work_groups and q.dtype in FLOATS and max(widths) <= _MAX_HEAD
-    return fits and q.shape[-2] == 1
+    return fits and ctx.may_use("one-query") and q.shape[-2] == 1
 
 
 def attend(
@@ -48,7 +49,9 @@ def attend(
     keys, width, rows = v.shape[-2], v.shape[-1], prod(batch)
     head_quads, value_quads = quads(int(head)), quads(int(width))
     lanes = max(head_quads, value_quads, _KEYS_PER_TEAM)
-    teams = min(_MAX_THREADS // lanes, _MAX_TEAMS)
+    teams = min(
+        min(_MAX_THREADS, ctx.capabilities.max_threads(_SHARED_BYTES_EACH)) // lanes, _MAX_TEAMS
+    )
     step, split = teams * _KEYS_PER_TEAM, keys > _MAX_UNSPLIT_KEYS
     span = step * _STEPS_PER_PART if split else _MAX_UNSPLIT_KEYS
     parts = ceil_div(keys, span) if split else 1

@@ -45,10 +45,7 @@ class OpContext:
         # one call of the other kinds.
         self.iteration_budget = iteration_budget(self.capabilities)
         self.invocation_budget = iteration_budget(self.capabilities, 1)
-        # Barriers and shared memory pay on real GPUs only: a software renderer emulates them.
-        self.uses_work_groups = (
-            self.capabilities.stage == "compute" and not self.capabilities.is_software
-        )
+        self.uses_work_groups = self.capabilities.uses_work_groups
         # One for each random node, by its id.
         self._generators: dict[int, np.random.Generator] = {}
         # Of the checks that shaders have made in the run under way.
@@ -56,7 +53,11 @@ class OpContext:
 
     @functools.cached_property
     def tilings(self) -> Chooser:
-        return Chooser(self.handler, self.uses_work_groups)
+        return Chooser(self.handler)
+
+    def may_use(self, kernel: str) -> bool:
+        """One of `AVOIDABLE`, or a tiling."""
+        return kernel not in self.capabilities.avoided
 
     def compute(
         self,

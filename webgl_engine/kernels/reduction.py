@@ -31,6 +31,8 @@ class Tiling(NamedTuple):
 _ALONE = Tiling(1, 1, 8), 256
 _SMALL_TEAMS = Tiling(8, 32, 8), 2048
 _WHOLE_GROUP = Tiling(1, 1024, 8), 16384
+# A quad of totals, and a share of the leaders' totals.
+_SHARED_BYTES_EACH = 32
 
 # Subtracting an infinite peak would turn the sum into NaN.
 _FINITE_PEAK = FOLDS["max"]._replace(finish="is_finite(total) ? total : {to}(0)", integers="real")
@@ -167,9 +169,12 @@ def _pass_by_quads(ctx: OpContext, x: View, axes: list[int], job: _Job) -> View:
 
 def _choose_tiling(ctx: OpContext, texels: int, steps: int) -> tuple[Tiling, int]:
     """Threads share a line when there are too few lines to keep the GPU busy."""
-    if not ctx.uses_work_groups or steps <= 8 or (texels >= 32768 and steps <= _ALONE[1]):
+    is_busy = steps <= 8 or (texels >= 32768 and steps <= _ALONE[1])
+    if is_busy or not (ctx.uses_work_groups and ctx.may_use("teams")):
         return _ALONE
-    return _WHOLE_GROUP if steps > 256 and texels < 512 else _SMALL_TEAMS
+    tiling, most = _WHOLE_GROUP if steps > 256 and texels < 512 else _SMALL_TEAMS
+    members = min(tiling.members, ctx.capabilities.max_threads(_SHARED_BYTES_EACH) // tiling.teams)
+    return tiling._replace(members=members), most * members // tiling.members
 
 
 def _without(shape: Shape, axes: Sequence[int]) -> Shape:

@@ -13,6 +13,11 @@ _THREADS, _FETCHES = 8**3, 8
 _MAX_SOURCE_QUADS = 1 << 15
 
 
+def serves(ctx: OpContext) -> bool:
+    is_large = ctx.capabilities.max_invocations >= _THREADS
+    return ctx.uses_work_groups and is_large and ctx.may_use("rounding")
+
+
 def round_to_8_bits(ctx: OpContext, x: View) -> View:
     def run(inputs: dict[str, View], shape: Shape, work_groups: int) -> View:
         count = quads(inputs["source"].size)

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 from webgl_engine.codegen.program import Glsl
+from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.tensors.sizes import ceil_div, divides
 
 
@@ -32,6 +33,10 @@ class Tiling(NamedTuple):
     quads: int
     step: int = 0
     stages: int = 1
+
+    @property
+    def name(self) -> str:
+        return "-".join(map(str, ("tiling", *self)))
 
     @property
     def method(self) -> Glsl:
@@ -76,7 +81,7 @@ LAUNCH_CYCLES = 6700
 PLAIN = Tiling(1, 1, 1, 1, 1)
 BLOCKS = Tiling(1, 1, 1, 4, 1)
 
-# Each fits the 32 KB of shared memory that every driver has.
+# Each fits the 32 KB of shared memory that desktop OpenGL promises.
 GPU_TILINGS = (
     # Outputs with tiles enough to fill the GPU.
     Tiling(16, 16, 1, 8, 2, 4, 2),
@@ -109,6 +114,18 @@ GPU_TILINGS = (
 
 # A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.
 SOFTWARE_TILINGS = (Tiling(1, 8, 1, 8, 4), Tiling(8, 1, 1, 1, 1), Tiling(1, 8, 1, 4, 1))
+
+
+def candidates(capabilities: Capabilities) -> tuple[Tiling, ...]:
+    """Those for the compute stage that fit the device and are not avoided."""
+    usable = tuple(
+        tiling
+        for tiling in (GPU_TILINGS if capabilities.uses_work_groups else SOFTWARE_TILINGS)
+        if tiling.threads <= capabilities.max_invocations
+        and 16 * tiling.shared_quads <= capabilities.shared_memory_bytes
+        and tiling.name not in capabilities.avoided
+    )
+    return usable or (PLAIN,)
 
 
 def for_fragments(problem: Problem) -> Tiling:
@@ -145,6 +162,6 @@ def rank(
     candidates: tuple[Tiling, ...], problem: Problem, processors: int
 ) -> list[tuple[float, Tiling]]:
     """The candidates with their estimated costs, the cheapest first."""
-    if candidates == SOFTWARE_TILINGS:
+    if candidates[0] in SOFTWARE_TILINGS:
         return sorted((software_cost(tiling, problem), tiling) for tiling in candidates)
     return sorted((gpu_cost(tiling, problem, processors), tiling) for tiling in candidates)

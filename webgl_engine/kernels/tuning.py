@@ -57,13 +57,13 @@ def cache_path(driver: str) -> Path:
 class Chooser:
     """The tilings of one session."""
 
-    def __init__(self, handler: InferenceHandler, uses_work_groups: bool) -> None:
+    def __init__(self, handler: InferenceHandler) -> None:
         self._handler = handler
         self._driver, self.processors = handler.capabilities.driver, handler.capabilities.processors
-        self.candidates = tilings.GPU_TILINGS if uses_work_groups else tilings.SOFTWARE_TILINGS
+        self.candidates = tilings.candidates(handler.capabilities)
         self._winners = self._load()
         self._in_use: dict[Hashable, list[object]] = {}
-        self._least_cost = _ISSUE_CYCLES if uses_work_groups else 0
+        self._least_cost = _ISSUE_CYCLES if handler.capabilities.uses_work_groups else 0
         self._timed: set[Problem] | None = None
 
     def choose(self, problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
@@ -71,7 +71,8 @@ class Chooser:
         stay_near(problem.batches * problem.rows, problem.quads, problem.depth)
         problem = Problem(*map(estimate, problem))
         if self._handler.capabilities.stage == "fragment":
-            return tilings.for_fragments(problem)
+            avoided = "blocks" in self._handler.capabilities.avoided
+            return tilings.PLAIN if avoided else tilings.for_fragments(problem)
         if is_empty:
             return self.candidates[0]
         if self._timed is not None and problem not in self._timed and self._handler.tape:

@@ -39,7 +39,7 @@ def pays(ctx: OpContext, x: View, w: View, window: Window) -> bool:
         return False
     if ctx.capabilities.stage != "compute" or x.dtype != FLOAT32 or not ctx.is_weight(w):
         return False
-    if 0 in window.output:
+    if 0 in window.output or not ctx.may_use("winograd"):
         return False
     if w.storage.dtype != FLOAT32:
         # The transform would round half floats a second time, or else take 3.6 times their room.

@@ -86,7 +86,7 @@ def dynamic_quantize_linear(ctx: OpContext, x: View) -> tuple[View, View, View]:
 @operator("RoundTo8Bits", domain=FUSED_DOMAIN, types=frozenset({FLOAT32}))
 def round_to_8_bits(ctx: OpContext, x: View) -> View:
     """The floats that DynamicQuantizeLinear's results stand for."""
-    if ctx.uses_work_groups:
+    if rounding.serves(ctx):
         return rounding.round_to_8_bits(ctx, x)
     scale, zero_point = map(Term, _dynamic_parameters(ctx, x))
     steps = quantized(Term(x) / scale, UINT8, zero_point).cast(FLOAT32)

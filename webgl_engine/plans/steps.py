@@ -76,10 +76,11 @@ def build_step(
     operands: Sequence[Operand],
     writes: list[Slot],
     label: str,
+    location: int = 0,
 ) -> Step:
     output = writes[0]
     layout, entry = output.layout, program.entry
-    compute, encoding = capabilities.stage == "compute", output.encoding
+    compute, encoding = capabilities.stores_images(output.spec.format), output.encoding
     values_per_invocation = encoding.lanes if entry in ("index", "coordinates") else 1
     reads = [operand.slot for operand in operands if operand.slot]
     _check(program, capabilities, encoding, values_per_invocation, len(reads))
@@ -117,6 +118,7 @@ def build_step(
             program.shader,
             entry,
             compute,
+            capabilities.es,
             capabilities.doubles,
             encoding,
             layout.packing,
@@ -127,6 +129,7 @@ def build_step(
             types,
             program.texels is not None,
             tuple(zip(program.also_stores, (x.encoding for x in writes[1:]), strict=False)),
+            location,
         )
     )
 

@@ -18,7 +18,7 @@ from webgl_engine.gl.objects.context import Context
 from webgl_engine.gl.objects.pool import Pool
 from webgl_engine.gl.objects.stats import Stats
 from webgl_engine.gl.objects.texture import Texture, Texture2D
-from webgl_engine.gl.objects.transfers import Download, EncodedDownload
+from webgl_engine.gl.objects.transfers import Download
 from webgl_engine.plans.slots import Slot
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import FLOAT16, Array, DType, Shape, as_dtype
@@ -206,10 +206,9 @@ class TensorManager:
 
     def start_download(self, tensor_id: int, out: Array) -> Download:
         """Start to fill `out` with the texture's first bytes. The context must be current."""
-        texture = self.texture(tensor_id)
-        encodes = texture.format.code == "f4" and not self._context.capabilities.float_readback
-        download = EncodedDownload if encodes else Download
-        return download(self._context, self._entries[tensor_id].pool, texture, out)
+        context, texture = self._context, self.texture(tensor_id)
+        pool, floats = self._entries[tensor_id].pool, context.capabilities.float_readback
+        return transfers.start_download(context, pool, texture, out, float_readback=floats)
 
     def texture(self, tensor_id: int) -> Texture:
         if texture := self._entry(tensor_id).texture:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import _moderngl  # type: ignore[import-untyped]
 import moderngl
@@ -16,9 +16,11 @@ from webgl_engine.gl.attach.state import (
     integer_setting,
     switch_setting,
 )
+from webgl_engine.gl.platform import driver
 from webgl_engine.gl.platform.binding import Binding, current_binding, switch, switch_back
+from webgl_engine.gl.platform.driver import Driver
 from webgl_engine.gl.platform.functions import Functions
-from webgl_engine.gl.platform.native import wrap_current
+from webgl_engine.gl.platform.native import NativeContext, wrap_current
 
 _BLEND_FACTORS = (GL.BLEND_SRC_RGB, GL.BLEND_DST_RGB, GL.BLEND_SRC_ALPHA, GL.BLEND_DST_ALPHA)
 
@@ -55,38 +57,57 @@ def binding_of(context: moderngl.Context | None) -> Binding:
 
 def wrap_unchanged() -> moderngl.Context:
     """A moderngl context on the current one, whose state stays as it is."""
-    gl = Functions(_moderngl.DefaultLoader().load_opengl_function, hold_gil=True)
-    version = gl.string(GL.VERSION)
-    if version.startswith("OpenGL ES") or version < "3.3":
-        raise DeviceError(f"the engine needs desktop OpenGL 3.3, but the context is {version}")
-    state = SavedState(list(_settings_that_moderngl_changes(gl, version)))
+    found = _usable(Driver(_moderngl.DefaultLoader().load_opengl_function))
+    gl = found.functions(hold_gil=True)
+    state = SavedState(list(_settings_that_moderngl_changes(gl, found)))
+    their_errors = gl.take_errors()
     state.replace()
     try:
         return wrap_current()
     finally:
         state.restore()
+        gl.take_errors()
+        gl.set_errors(their_errors)
 
 
-def without_collection(context: moderngl.Context) -> moderngl.Context:
+def native_context(context: moderngl.Context, binding: Binding) -> NativeContext:
     """The same context with no `gc_mode`, which would delete our textures behind our back."""
     twin: Any = copy.copy(context)
     twin.gc_mode = None
-    return cast(moderngl.Context, twin)
+    previous = current_binding()
+    switch(previous, binding)
+    try:
+        native = NativeContext.of_current(twin)
+    finally:
+        switch_back(binding, previous)
+    _usable(native.driver)
+    return native
 
 
-def _settings_that_moderngl_changes(gl: Functions, version: str) -> Iterator[Setting]:
+def _usable(found: Driver) -> Driver:
+    if not found.is_usable:
+        raise DeviceError(
+            f"the engine needs OpenGL 3.3 or OpenGL ES 3.0, but the context is {found.name}"
+        )
+    return found
+
+
+def _settings_that_moderngl_changes(gl: Functions, found: Driver) -> Iterator[Setting]:
     yield from framebuffer_settings(gl)
-    yield switch_setting(gl, GL.TEXTURE_CUBE_MAP_SEAMLESS, None)
-    yield switch_setting(gl, GL.PRIMITIVE_RESTART, None)
-    yield integer_setting(gl, GL.PRIMITIVE_RESTART_INDEX, gl.PrimitiveRestartIndex)
-    if version < "4":
+    if found.is_es:
+        yield switch_setting(gl, GL.PRIMITIVE_RESTART_FIXED_INDEX, None)
+    else:
+        yield switch_setting(gl, GL.TEXTURE_CUBE_MAP_SEAMLESS, None)
+        yield switch_setting(gl, GL.PRIMITIVE_RESTART, None)
+        yield integer_setting(gl, GL.PRIMITIVE_RESTART_INDEX, gl.PrimitiveRestartIndex)
+    if found.has(driver.INDEXED_BLEND_FACTORS):
+        yield from (_blend_factors(gl, index) for index in range(gl.integer(GL.MAX_DRAW_BUFFERS)))
+    else:
         yield Setting(
             [(gl.GetIntegerv, (name,)) for name in _BLEND_FACTORS],
             "4i",
             lambda *factors: [(gl.BlendFuncSeparate, factors)],
         )
-    else:
-        yield from (_blend_factors(gl, index) for index in range(gl.integer(GL.MAX_DRAW_BUFFERS)))
 
 
 def _blend_factors(gl: Functions, index: int) -> Setting:

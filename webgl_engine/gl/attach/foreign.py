@@ -15,10 +15,12 @@ from webgl_engine.errors import InvalidArgumentError, LimitError
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.attach.application import binding_of, is_released
 from webgl_engine.gl.attach.guest import GuestContext
+from webgl_engine.gl.attach.levels import Level, ProbedLevels, QueriedLevels
 from webgl_engine.gl.objects.context import Context
 from webgl_engine.gl.objects.texture import INTERNAL_FORMATS
+from webgl_engine.gl.platform import driver
 from webgl_engine.gl.platform.functions import queried
-from webgl_engine.tensors.dtypes import DType, as_dtype
+from webgl_engine.tensors.dtypes import DType
 
 TextureLike: TypeAlias = moderngl.Texture | moderngl.TextureArray | int
 
@@ -33,7 +35,7 @@ _BINDINGS = {
     GL.TEXTURE_3D: GL.TEXTURE_BINDING_3D,
 }
 _MAX_REMEMBERED_TARGETS = 256
-_INTEGER_KINDS = {GL.INT: "int", GL.UNSIGNED_INT: "uint"}
+_WITHOUT_MIPMAPS = GL.NEAREST, GL.LINEAR
 
 
 class ColourFormat(TexelFormat):
@@ -72,8 +74,11 @@ class Picture(NamedTuple):
     is_grey: bool
     is_depth: bool
     base_level: int
-    # Image stores to a texture that lacks the mipmaps it asks for are dropped in silence.
-    surely_complete: bool
+    # Image stores are dropped in silence if it lacks the mipmaps it asks for. ES refuses them
+    # unless it is immutable.
+    may_be_image: bool
+    # Whether it is the engine's own, with the bits of floats in an integer format.
+    holds_bits: bool = False
 
     @property
     def target(self) -> int:
@@ -87,7 +92,7 @@ class Picture(NamedTuple):
 
     @property
     def takes_image_stores(self) -> bool:
-        return self.surely_complete and self.internal_format in _IMAGE_FORMATS
+        return self.may_be_image and self.internal_format in _IMAGE_FORMATS
 
 
 class Source(NamedTuple):
@@ -101,9 +106,10 @@ class ForeignTextures:
     """Needs the context to be current."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._version = context, context.moderngl.version_code
+        self._context, self._driver = context, context.driver
         self._own_contexts = {context.moderngl.mglo}
-        self._kinds: dict[int, tuple[DType | None, bool, bool]] = {}
+        has_queries = self._driver.has(driver.LEVEL_QUERIES)
+        self._levels = QueriedLevels(context) if has_queries else ProbedLevels(context)
         # Some drivers never give out a name twice.
         self._targets = LRUCache[int, int](_MAX_REMEMBERED_TARGETS)
 
@@ -143,34 +149,24 @@ class ForeignTextures:
                 )
             parameter = functools.partial(queried, gl.GetTexParameteriv, target)
             has_parameters = target != GL.TEXTURE_2D_MULTISAMPLE
-            level = parameter(GL.TEXTURE_BASE_LEVEL) if has_parameters else 0
-            of_level = functools.partial(queried, gl.GetTexLevelParameteriv, target, level)
-            size = of_level(GL.TEXTURE_WIDTH), of_level(GL.TEXTURE_HEIGHT)
+            base = parameter(GL.TEXTURE_BASE_LEVEL) if has_parameters else 0
+            size, layers, samples, format, values = self._levels.describe(name, target, base)
             if 0 in size:
                 raise InvalidArgumentError(f"texture {name} has no storage")
-            layers = of_level(GL.TEXTURE_DEPTH) if target == GL.TEXTURE_2D_ARRAY else 0
-            samples = 0 if has_parameters else max(of_level(GL.TEXTURE_SAMPLES), 1)
-            internal_format = of_level(GL.TEXTURE_INTERNAL_FORMAT)
-            if internal_format not in self._kinds:
-                kind = _INTEGER_KINDS.get(of_level(GL.TEXTURE_RED_TYPE))
-                bits = 1 << (of_level(GL.TEXTURE_RED_SIZE) - 1).bit_length()
-                self._kinds[internal_format] = (
-                    as_dtype(f"{kind}{bits}") if kind else None,
-                    not of_level(GL.TEXTURE_GREEN_TYPE),
-                    bool(of_level(GL.TEXTURE_DEPTH_TYPE)),
+            may_be_image = has_parameters and (
+                (not self._driver.is_es and parameter(GL.TEXTURE_MIN_FILTER) in _WITHOUT_MIPMAPS)
+                or (
+                    self._driver.has(driver.IMAGES) and bool(parameter(GL.TEXTURE_IMMUTABLE_FORMAT))
                 )
-            complete = (
-                not has_parameters
-                or parameter(GL.TEXTURE_MIN_FILTER) in (GL.NEAREST, GL.LINEAR)
-                or (self._version >= 420 and bool(parameter(GL.TEXTURE_IMMUTABLE_FORMAT)))
             )
-        kinds = self._kinds[internal_format]
-        return Picture(size, layers, samples, internal_format, *kinds, level, complete)
+        return Picture(size, layers, samples, format, *values, base, may_be_image)
 
     def shows_level(self, name: int, level: int) -> bool:
         """Whether it is a 2-D texture in which a shader sees this level, as it is stored."""
         with self._inspected(name) as target:
-            if target == GL.TEXTURE_2D_MULTISAMPLE and self._version < 430:
+            if target == GL.TEXTURE_2D_MULTISAMPLE and not self._driver.has(
+                driver.MULTISAMPLE_PARAMETERS
+            ):
                 return True  # It cannot have parameters yet.
             if target not in (GL.TEXTURE_2D, GL.TEXTURE_2D_MULTISAMPLE):
                 return False
@@ -178,13 +174,10 @@ class ForeignTextures:
             found = list(map(parameter, (GL.TEXTURE_BASE_LEVEL, *GL.TEXTURE_SWIZZLES)))
             return found == [level, GL.RED, GL.GREEN, GL.BLUE, GL.ALPHA]
 
-    def measure(self, name: int, level: int) -> list[int]:
-        """The width, height and internal format of a level of any kind of texture."""
-        parts = GL.TEXTURE_WIDTH, GL.TEXTURE_HEIGHT, GL.TEXTURE_INTERNAL_FORMAT
+    def level(self, name: int, level: int) -> Level:
+        """Of any kind of texture."""
         with self._inspected(name) as target:
-            image = GL.TEXTURE_CUBE_MAP_POSITIVE_X if target == GL.TEXTURE_CUBE_MAP else target
-            query = self._context.gl.GetTexLevelParameteriv
-            return [queried(query, image, level, part) for part in parts]
+            return self._levels.describe(name, target, level)
 
     @contextlib.contextmanager
     def sampled_plainly(self, sources: Sequence[Source]) -> Iterator[None]:

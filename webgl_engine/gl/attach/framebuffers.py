@@ -12,8 +12,9 @@ import moderngl
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.attach.foreign import ForeignTextures, Source
-from webgl_engine.gl.attach.state import SavedState, per_sample_settings
+from webgl_engine.gl.attach.state import SavedState, output_settings, per_sample_settings
 from webgl_engine.gl.objects.context import Context
+from webgl_engine.gl.platform import driver
 from webgl_engine.gl.platform.functions import queried
 from webgl_engine.gl.platform.windows import window_size
 
@@ -39,8 +40,9 @@ _DEPTH_FORMATS = {
     (32, True, True): GL.DEPTH32F_STENCIL8,
 }
 _WITH_STENCIL = GL.DEPTH24_STENCIL8, GL.DEPTH32F_STENCIL8
+_SIZED_FORMATS = {GL.RGB: GL.RGB8, GL.RGBA: GL.RGBA8}
 # By the bits of red.
-_WINDOW_FORMATS = {8: GL.RGBA8, 10: GL.RGB10_A2, 16: GL.RGBA16F}
+_WINDOW_FORMATS = {5: GL.RGB565, 8: GL.RGBA8, 10: GL.RGB10_A2, 16: GL.RGBA16F}
 
 
 class Attachment(NamedTuple):
@@ -54,6 +56,11 @@ class Attachment(NamedTuple):
     # If it is a texture: its name, the level, and whether all its layers are attached.
     texture: tuple[int, int, bool] | None
 
+    @property
+    def location(self) -> int:
+        """The output of a fragment shader that draws to it. ES allows no other."""
+        return self.buffer - GL.COLOR_ATTACHMENT0 if self.framebuffer else 0
+
 
 class _Copy:
     """A texture that an attachment is copied to, and a framebuffer around it."""
@@ -66,14 +73,17 @@ class _Copy:
         if like.buffer == GL.NONE:
             has_stencil, pixels = like.internal_format in _WITH_STENCIL, GL.DEPTH_COMPONENT
             point = GL.DEPTH_STENCIL_ATTACHMENT if has_stencil else GL.DEPTH_ATTACHMENT
-            gl.DrawBuffer(GL.NONE)
+            _set_draw_buffers(context, [GL.NONE])
             gl.ReadBuffer(GL.NONE)
         gl.BindTexture(GL.TEXTURE_2D, self.texture)
         gl.TexParameteri(GL.TEXTURE_2D, GL.TEXTURE_MIN_FILTER, GL.NEAREST)
-        gl.TexImage2D(
-            GL.TEXTURE_2D, 0, like.internal_format, *size, 0, pixels, GL.UNSIGNED_BYTE, None
-        )
-        gl.FramebufferTexture(GL.FRAMEBUFFER, point, self.texture, 0)
+        format = like.internal_format
+        if context.driver.is_es:
+            # Its glTexImage2D would want the one type of pixel that goes with each format.
+            gl.TexStorage2D(GL.TEXTURE_2D, 1, _SIZED_FORMATS.get(format, format), *size)
+        else:
+            gl.TexImage2D(GL.TEXTURE_2D, 0, format, *size, 0, pixels, GL.UNSIGNED_BYTE, None)
+        gl.FramebufferTexture2D(GL.FRAMEBUFFER, point, GL.TEXTURE_2D, self.texture, 0)
         try:
             gl.check(f"allocating a texture of {size[0]} x {size[1]}")
         except BaseException:
@@ -95,7 +105,7 @@ class ForeignFramebuffers:
 
     def __init__(self, context: Context, textures: ForeignTextures) -> None:
         self._context, self._gl, self._textures = context, context.gl, textures
-        self._per_sample = SavedState(per_sample_settings(context.gl))
+        self._drawing_states: dict[int, SavedState] = {}
         # By format, and by place in a batch.
         self._copies: dict[tuple[int, int], _Copy] = {}
 
@@ -163,23 +173,22 @@ class ForeignFramebuffers:
     @contextlib.contextmanager
     def drawn_to(self, attachment: Attachment) -> Iterator[None]:
         """Inside `with`, a draw writes every sample of this attachment, and nothing else."""
-        gl = self._gl
+        gl, state = self._gl, self._drawing_state(attachment.location)
         with self._bound(attachment.framebuffer):
             theirs = [
                 gl.integer(GL.DRAW_BUFFER0 + i) for i in range(gl.integer(GL.MAX_DRAW_BUFFERS))
             ]
-            self._per_sample.replace()
-            if switches := theirs[0] != attachment.buffer or any(theirs[1:]):
-                gl.DrawBuffer(attachment.buffer)
+            ours = [GL.NONE] * len(theirs)
+            ours[attachment.location] = attachment.buffer
+            state.replace()
+            if ours != theirs:
+                _set_draw_buffers(self._context, ours)
             try:
                 yield
             finally:
-                self._per_sample.restore()
-                # Only the call for one buffer takes a window's GL_BACK.
-                if any(theirs[1:]):
-                    gl.DrawBuffers(len(theirs), (ctypes.c_uint * len(theirs))(*theirs))
-                elif switches:
-                    gl.DrawBuffer(theirs[0])
+                state.restore()
+                if ours != theirs:
+                    _set_draw_buffers(self._context, theirs)
 
     def free_copies(self) -> None:
         while self._copies:
@@ -192,6 +201,14 @@ class ForeignFramebuffers:
             yield
         finally:
             self._gl.BindFramebuffer(GL.FRAMEBUFFER, self._context.framebuffer)
+
+    def _drawing_state(self, location: int) -> SavedState:
+        if location not in self._drawing_states:
+            settings = per_sample_settings(self._context)
+            if self._context.driver.has(driver.INDEXED_BLENDING):
+                settings += output_settings(self._gl, location)
+            self._drawing_states[location] = SavedState(settings)
+        return self._drawing_states[location]
 
     def _copy_for(self, attachment: Attachment, place: int) -> _Copy:
         """Copies only grow, so that frames of several sizes can take turns."""
@@ -216,6 +233,8 @@ class ForeignFramebuffers:
             count = self._gl.integer(GL.MAX_COLOR_ATTACHMENTS)
             points = {number: GL.COLOR_ATTACHMENT0 + number for number in range(count)}
             points |= {"depth": GL.DEPTH_ATTACHMENT, "stencil": GL.STENCIL_ATTACHMENT}
+        elif self._context.driver.is_es:
+            points = {0: GL.BACK, "depth": GL.DEPTH}
         else:
             colour = GL.BACK_LEFT if self._gl.integer(GL.DOUBLEBUFFER) else GL.FRONT_LEFT
             points = {0: colour, "depth": GL.DEPTH}
@@ -225,7 +244,8 @@ class ForeignFramebuffers:
         """The width, height and internal format of what is attached."""
         gl, name = self._gl, self._of(point, GL.OBJECT_NAME)
         if self._of(point, GL.OBJECT_TYPE) != GL.RENDERBUFFER:
-            return self._textures.measure(name, self._of(point, GL.TEXTURE_LEVEL))
+            level = self._textures.level(name, self._of(point, GL.TEXTURE_LEVEL))
+            return [*level.size, level.internal_format]
         if not gl.IsRenderbuffer(name) & 0xFF:
             raise InvalidArgumentError(f"the attached renderbuffer {name} has been deleted")
         displaced = gl.integer(GL.RENDERBUFFER_BINDING)
@@ -239,7 +259,8 @@ class ForeignFramebuffers:
         if self._of(point, GL.OBJECT_TYPE) == GL.RENDERBUFFER:
             return None
         name, level = self._of(point, GL.OBJECT_NAME), self._of(point, GL.TEXTURE_LEVEL)
-        return name, level, bool(self._of(point, GL.LAYERED))
+        may_have_layers = self._context.driver.has(driver.LAYERED_ATTACHMENTS)
+        return name, level, may_have_layers and bool(self._of(point, GL.LAYERED))
 
     def _depth_format(self, point: int) -> int:
         """OpenGL copies depth only between equal formats."""
@@ -257,3 +278,12 @@ class ForeignFramebuffers:
         if self._of(point, GL.COLOR_ENCODING) == GL.SRGB:
             return GL.SRGB8_ALPHA8
         return GL.RGBA8 if self._of(point, GL.ALPHA_SIZE) else GL.RGB8
+
+
+def _set_draw_buffers(context: Context, buffers: list[int]) -> None:
+    count = len(buffers) if any(buffers[1:]) else 1
+    if count == 1 and not context.driver.is_es:
+        # There, only this call takes a window's GL_BACK.
+        context.gl.DrawBuffer(buffers[0])
+    else:
+        context.gl.DrawBuffers(count, (ctypes.c_uint * count)(*buffers[:count]))

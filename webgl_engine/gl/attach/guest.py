@@ -12,13 +12,13 @@ from webgl_engine.gl import enums as GL
 from webgl_engine.gl.attach.application import (
     binding_of,
     is_released,
-    without_collection,
+    native_context,
     wrap_unchanged,
 )
 from webgl_engine.gl.attach.state import SavedState, engine_settings
 from webgl_engine.gl.objects.context import Context
+from webgl_engine.gl.platform import driver
 from webgl_engine.gl.platform.binding import Binding, current_binding, switch_back
-from webgl_engine.gl.platform.native import NativeContext
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class GuestContext(Context):
     def __init__(self, application: moderngl.Context | None) -> None:
         binding = binding_of(application)
         self.application_context = application or wrap_unchanged()
-        super().__init__(NativeContext(without_collection(self.application_context), binding))
+        super().__init__(native_context(self.application_context, binding))
 
     @property
     def closed(self) -> bool:
@@ -46,7 +46,7 @@ class GuestContext(Context):
         self._their_errors: list[int] = []
         self._their_unit = 0
         self._query: int | None = None
-        self._has_feedback_flags = self.supports(400, "GL_ARB_transform_feedback2")
+        self._has_feedback_flags = self.driver.has(driver.FEEDBACK_FLAGS)
         # A new context can get a destroyed one's handle, but not this mark.
         self._mark = 1000 + secrets.randbits(20)
         self.gl.SamplerParameteri(self.plain_sampler, GL.TEXTURE_MAX_LOD, self._mark)
@@ -78,7 +78,7 @@ class GuestContext(Context):
 
         vars(self.moderngl).update(texture=new_texture)
         vars(gl).update(CreateProgram=new_program, DeleteProgram=drop_program)
-        if self.has_viewport_arrays:
+        if self.driver.has(driver.VIEWPORT_ARRAYS):
             # glViewport would set all of the application's viewports.
             vars(gl).update(Viewport=first_viewport)
 
@@ -174,6 +174,8 @@ class GuestContext(Context):
 
     def _query_mode(self) -> str | None:
         gl = self.gl
+        if self.driver.is_es:
+            return None
         if self._query is None:
             query = gl.generate("Queries")
             gl.BeginQuery(GL.SAMPLES_PASSED, query)

@@ -12,9 +12,12 @@ from typing import Any, NamedTuple
 from webgl_engine.codegen.program import MAX_TARGETS
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.objects.context import Context
+from webgl_engine.gl.platform import driver
 from webgl_engine.gl.platform.functions import Call, Functions, issue
 
 TEXTURE_UNITS = 16
+# A result, and two caches.
+IMAGE_UNITS = 3
 
 _FRAMEBUFFER_BINDINGS = {
     GL.DRAW_FRAMEBUFFER: GL.DRAW_FRAMEBUFFER_BINDING,
@@ -119,11 +122,12 @@ def engine_settings(context: Context) -> list[Setting]:
     return [*_bindings(context), *_rasterizer(context), *_transfers(context)]
 
 
-def per_sample_settings(gl: Functions) -> list[Setting]:
+def per_sample_settings(context: Context) -> list[Setting]:
     """What matters only to a draw into a framebuffer with depth, stencil or several samples."""
-    switches = [GL.DEPTH_TEST, GL.STENCIL_TEST, GL.SAMPLE_MASK, GL.SAMPLE_COVERAGE]
-    switches += [GL.SAMPLE_ALPHA_TO_COVERAGE, GL.SAMPLE_ALPHA_TO_ONE]
-    return [switch_setting(gl, name) for name in switches]
+    switches = [GL.DEPTH_TEST, GL.STENCIL_TEST, GL.SAMPLE_COVERAGE, GL.SAMPLE_ALPHA_TO_COVERAGE]
+    switches += [GL.SAMPLE_MASK] * context.driver.has(driver.SAMPLE_MASK)
+    switches += [] if context.driver.is_es else [GL.SAMPLE_ALPHA_TO_ONE]
+    return [switch_setting(context.gl, name) for name in switches]
 
 
 def _bindings(context: Context) -> Iterator[Setting]:
@@ -140,17 +144,19 @@ def _bindings(context: Context) -> Iterator[Setting]:
     )
     yield integer_setting(gl, GL.ACTIVE_TEXTURE, gl.ActiveTexture)
     for unit in reversed(range(TEXTURE_UNITS)):
-        yield _texture_unit(gl, unit)
+        yield _texture_unit(context, unit)
         yield integer_setting(gl, GL.SAMPLER_BINDING, gl.BindSampler, unit, ours=0)
-    if context.moderngl.version_code >= 430:
-        yield _image_unit(gl, 0)
+    if context.driver.has(driver.COMPUTE):
+        yield from (_image_unit(gl, unit) for unit in range(IMAGE_UNITS))
 
 
-def _texture_unit(gl: Functions, unit: int) -> Setting:
-    targets = {GL.TEXTURE_2D: GL.TEXTURE_BINDING_2D, GL.TEXTURE_BUFFER: GL.TEXTURE_BINDING_BUFFER}
+def _texture_unit(context: Context, unit: int) -> Setting:
+    gl, targets = context.gl, {GL.TEXTURE_2D: GL.TEXTURE_BINDING_2D}
+    if context.driver.has(driver.BUFFER_TEXTURES):
+        targets[GL.TEXTURE_BUFFER] = GL.TEXTURE_BINDING_BUFFER
     return Setting(
         [(gl.GetIntegerv, (binding,)) for binding in targets.values()],
-        "2i",
+        f"{len(targets)}i",
         lambda *names: [(gl.BindTexture, pair) for pair in zip(targets, names, strict=True)],
         select=((gl.ActiveTexture, (GL.TEXTURE0 + unit,)),),
     )
@@ -162,19 +168,25 @@ def _image_unit(gl: Functions, unit: int) -> Setting:
 
 
 def _rasterizer(context: Context) -> Iterator[Setting]:
-    gl = context.gl
-    switches = [GL.CULL_FACE, GL.DITHER, GL.POLYGON_SMOOTH, GL.COLOR_LOGIC_OP, *GL.CLIP_DISTANCES]
-    # NVIDIA restarts primitives even in a draw without indices.
-    switches += [GL.RASTERIZER_DISCARD, GL.FRAMEBUFFER_SRGB, GL.PRIMITIVE_RESTART]
+    gl, has = context.gl, context.driver.has
+    switches = [GL.CULL_FACE, GL.DITHER, GL.RASTERIZER_DISCARD]
+    switches += [GL.FRAMEBUFFER_SRGB] * has(driver.SRGB_SWITCH)
+    switches += [*GL.CLIP_DISTANCES] * has(driver.CLIP_DISTANCES)
+    if not context.driver.is_es:
+        # NVIDIA restarts primitives even in a draw without indices.
+        switches += [GL.POLYGON_SMOOTH, GL.COLOR_LOGIC_OP, GL.PRIMITIVE_RESTART]
     if context.is_compatibility_profile:
         switches += [GL.ALPHA_TEST, GL.POLYGON_STIPPLE]
         yield integer_setting(
             gl, GL.CLAMP_FRAGMENT_COLOR, gl.ClampColor, GL.CLAMP_FRAGMENT_COLOR, ours=GL.FIXED_ONLY
         )
     yield from (switch_setting(gl, name) for name in switches)
-    for output in range(MAX_TARGETS):
-        yield _indexed_switch(gl, GL.BLEND, output)
-        yield _colour_mask(gl, output)
+    if has(driver.INDEXED_BLENDING):
+        for output in range(MAX_TARGETS):
+            yield from output_settings(gl, output)
+    else:
+        yield switch_setting(gl, GL.BLEND)
+        yield _colour_mask(gl.GetBooleanv, gl.ColorMask)
 
     def polygon_mode(front: int, back: int) -> list[Call]:
         # A core profile has one mode, and some drivers then leave the second value unwritten.
@@ -182,8 +194,9 @@ def _rasterizer(context: Context) -> Iterator[Setting]:
             return [(gl.PolygonMode, (GL.FRONT_AND_BACK, front))]
         return [(gl.PolygonMode, (GL.FRONT, front)), (gl.PolygonMode, (GL.BACK, back))]
 
-    yield Setting([(gl.GetIntegerv, (GL.POLYGON_MODE,))], "2i", polygon_mode, (GL.FILL, GL.FILL))
-    if context.has_viewport_arrays:
+    if has(driver.POLYGON_MODE):
+        yield Setting([(gl.GetIntegerv, (GL.POLYGON_MODE,))], "2i", polygon_mode, (GL.FILL,) * 2)
+    if has(driver.VIEWPORT_ARRAYS):
         yield _indexed_switch(gl, GL.SCISSOR_TEST, 0)
         yield Setting(
             [(gl.GetFloatv, (GL.VIEWPORT,))],
@@ -205,11 +218,17 @@ def _indexed_switch(gl: Functions, name: int, index: int) -> Setting:
     )
 
 
-def _colour_mask(gl: Functions, output: int) -> Setting:
+def output_settings(gl: Functions, output: int) -> list[Setting]:
+    """What each output of a fragment shader has of its own, where blending is indexed."""
+    mask = _colour_mask(gl.GetBooleani_v, gl.ColorMaski, output)
+    return [_indexed_switch(gl, GL.BLEND, output), mask]
+
+
+def _colour_mask(getter: Callable[..., Any], setter: Callable[..., Any], *output: int) -> Setting:
     return Setting(
-        [(gl.GetBooleani_v, (GL.COLOR_WRITEMASK, output))],
+        [(getter, (GL.COLOR_WRITEMASK, *output))],
         "4B",
-        lambda *mask: [(gl.ColorMaski, (output, *mask))],
+        lambda *mask: [(setter, (*output, *mask))],
         (1, 1, 1, 1),
     )
 
@@ -220,6 +239,10 @@ def _transfers(context: Context) -> Iterator[Setting]:
         yield integer_setting(gl, binding, gl.BindBuffer, target, ours=0)
     for name, ours in _PIXEL_STORE.items():
         yield integer_setting(gl, name, gl.PixelStorei, name, ours=ours)
+    if context.driver.is_es:
+        return
+    for name in (GL.UNPACK_SWAP_BYTES, GL.PACK_SWAP_BYTES):
+        yield integer_setting(gl, name, gl.PixelStorei, name, ours=0)
     yield integer_setting(
         gl, GL.CLAMP_READ_COLOR, gl.ClampColor, GL.CLAMP_READ_COLOR, ours=GL.FIXED_ONLY
     )

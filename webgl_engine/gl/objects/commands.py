@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from webgl_engine.codegen.render import Shader
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.objects import interrupts
 from webgl_engine.gl.objects.context import Context
 from webgl_engine.gl.objects.programs import CompiledProgram
+from webgl_engine.gl.objects.texture import internal_format
+from webgl_engine.gl.objects.timers import issue_timed
 from webgl_engine.gl.platform.functions import Call, issue
 from webgl_engine.plans.barriers import Barrier
 from webgl_engine.plans.plan import Plan
@@ -57,24 +60,12 @@ class CommandList:
 
     def run_timed(self, texture_names: Sequence[int], words: Array | None = None) -> list[float]:
         """Run, and return the seconds that the GPU spent on each command."""
-        gl, blocking = self._context.gl, self._context.blocking
         calls = self._bind(texture_names, words)
-        queries = [gl.generate("Queries") for _ in self._starts]
-        gl.QueryCounter(queries[0], GL.TIMESTAMP)
-        for query, (start, end) in zip(queries[1:], itertools.pairwise(self._starts), strict=True):
-            issue(calls[start:end])
-            if self._context.native.is_software:
-                # Its timestamps do not wait for draws.
-                blocking.Finish()
-            gl.QueryCounter(query, GL.TIMESTAMP)
+        parts = [calls[start:end] for start, end in itertools.pairwise(self._starts)]
+        seconds = issue_timed(self._context, parts)
         issue(calls[self._starts[-1] :])
-        times, nanoseconds = [], ctypes.c_uint64()
-        for query in queries:
-            blocking.GetQueryObjectui64v(query, GL.QUERY_RESULT, ctypes.byref(nanoseconds))
-            times.append(nanoseconds.value)
-            gl.delete("Queries", query)
         self._finish()
-        return [float(elapsed) * 1e-9 for elapsed in np.diff(times)]
+        return seconds
 
     def _bind(self, texture_names: Sequence[int], words: Array | None) -> list[Call]:
         self._names[:] = np.array(texture_names, np.uint32)[self._positions]
@@ -101,17 +92,20 @@ class CommandList:
             if program is not bound:
                 calls.append((gl.UseProgram, (program.name,)))
                 bound = program
-            if uniforms.get(program) != words:
+            if uniforms.get(program, ()) != words:
                 address = ctypes.byref(numbers, 4 * first_word)
                 calls.append((gl.Uniform4iv, (location, len(words) // 4, address)))
                 uniforms[program] = words
             reads, writes = len(command.reads), len(command.writes)
-            launch = self._dispatch if command.shader.is_compute else self._draw
             extent = [
                 ctypes.c_int.from_buffer(numbers, 4 * place) if isinstance(n, Variable) else n
                 for place, n in enumerate(command.extent, first_word + len(words))
             ]
-            calls += launch(cursor, reads, writes, extent)
+            calls += self._sample(command.shader, cursor, reads)
+            if command.shader.is_compute:
+                calls += self._dispatch(command.shader, cursor + reads, extent)
+            else:
+                calls += self._draw(cursor + reads, writes, extent)
             calls += [(gl.Flush, ())] * command.flush
             cursor, first_word = cursor + reads + writes, first_word + len(words) + len(extent)
             self._starts.append(len(calls))
@@ -121,27 +115,37 @@ class CommandList:
         bits = sum(_BARRIER_BITS[kind] for kind in barrier)
         return [(self._context.gl.MemoryBarrier, (bits,))] if bits else []
 
-    def _dispatch(self, cursor: int, reads: int, writes: int, groups: Sequence[Any]) -> list[Call]:
-        gl, table = self._context.gl, self._table
-        return [
-            (gl.BindTextures, (0, reads, ctypes.byref(table, 4 * cursor))),
-            (gl.BindImageTextures, (0, writes, ctypes.byref(table, 4 * (cursor + reads)))),
-            (self._context.launcher.DispatchCompute, (*groups, 1, 1)),
-        ]
+    # A `cursor` is the place in the table of the first texture that is meant.
 
-    def _draw(self, cursor: int, reads: int, writes: int, viewport: Sequence[Any]) -> list[Call]:
-        context, gl, calls = self._context, self._context.gl, list[Call]()
-        count = reads + writes
-        names = [ctypes.c_uint.from_buffer(self._table, 4 * (cursor + i)) for i in range(count)]
-        if context.has_multi_bind:
-            # It also takes buffer textures, which exist only where it does.
-            calls.append((gl.BindTextures, (0, reads, ctypes.byref(self._table, 4 * cursor))))
+    def _name_at(self, cursor: int) -> ctypes.c_uint:
+        return ctypes.c_uint.from_buffer(self._table, 4 * cursor)
+
+    def _sample(self, shader: Shader, cursor: int, count: int) -> list[Call]:
+        gl, calls = self._context.gl, list[Call]()
+        if self._context.has_multi_bind:
+            return [(gl.BindTextures, (0, count, ctypes.byref(self._table, 4 * cursor)))]
+        for unit, sampler in enumerate(shader.samplers[:count]):
+            target = GL.TEXTURE_BUFFER if sampler in shader.buffers else GL.TEXTURE_2D
+            calls.append((gl.ActiveTexture, (GL.TEXTURE0 + unit,)))
+            calls.append((gl.BindTexture, (target, self._name_at(cursor + unit))))
+        return calls
+
+    def _dispatch(self, shader: Shader, cursor: int, groups: Sequence[Any]) -> list[Call]:
+        gl, calls = self._context.gl, list[Call]()
+        if self._context.has_multi_bind:
+            names = ctypes.byref(self._table, 4 * cursor)
+            calls.append((gl.BindImageTextures, (0, len(shader.images), names)))
         else:
-            for unit, name in enumerate(names[:reads]):
-                calls.append((gl.ActiveTexture, (GL.TEXTURE0 + unit,)))
-                calls.append((gl.BindTexture, (GL.TEXTURE_2D, name)))
-        for attachment, name in enumerate(names[reads:], GL.COLOR_ATTACHMENT0):
-            calls.append((gl.FramebufferTexture, (GL.FRAMEBUFFER, attachment, name, 0)))
+            for unit, format in enumerate(shader.images):
+                use = 0, False, 0, GL.WRITE_ONLY, internal_format(format)
+                calls.append((gl.BindImageTexture, (unit, self._name_at(cursor + unit), *use)))
+        return [*calls, (self._context.launcher.DispatchCompute, (*groups, 1, 1))]
+
+    def _draw(self, cursor: int, writes: int, viewport: Sequence[Any]) -> list[Call]:
+        context, gl, calls = self._context, self._context.gl, list[Call]()
+        for number in range(writes):
+            image = GL.COLOR_ATTACHMENT0 + number, GL.TEXTURE_2D, self._name_at(cursor + number), 0
+            calls.append((gl.FramebufferTexture2D, (GL.FRAMEBUFFER, *image)))
         draw: list[Call] = [
             (gl.Viewport, (*viewport,)),
             (context.launcher.DrawArrays, (GL.TRIANGLES, 0, 3)),

@@ -17,8 +17,9 @@ from webgl_engine.gl.objects import interrupts
 from webgl_engine.gl.objects.programs import ProgramCache
 from webgl_engine.gl.objects.stats import Stats
 from webgl_engine.gl.objects.turns import Turn, claim_process, is_forked
+from webgl_engine.gl.platform import driver
 from webgl_engine.gl.platform.binding import Binding, current_binding, switch, switch_back
-from webgl_engine.gl.platform.functions import Functions, lost_context_error
+from webgl_engine.gl.platform.functions import lost_context_error
 from webgl_engine.gl.platform.native import NativeContext
 from webgl_engine.plans.capabilities import Capabilities
 
@@ -40,8 +41,8 @@ class Context:
 
     def __init__(self, native: NativeContext) -> None:
         self.native, self.moderngl, self.binding = native, native.moderngl, native.binding
-        address_of = self.moderngl.mglo._context.load_opengl_function
-        self.gl, self.blocking = Functions(address_of, hold_gil=True), Functions(address_of)
+        self.driver = native.driver
+        self.gl, self.blocking = self.driver.functions(hold_gil=True), self.driver.functions()
         self.stats = Stats()
         # Clean-ups from finalizers, which may fire on any thread and at any moment.
         self.deferred: deque[Callable[[], None]] = deque()
@@ -117,10 +118,6 @@ class Context:
         self.deferred.clear()
         self.stats.texture_bytes = 0
 
-    def supports(self, version: int, extension: str) -> bool:
-        """Whether a feature is there, as part of `version` or as an extension."""
-        return self.moderngl.version_code >= version or extension in self.moderngl.extensions
-
     @functools.cached_property
     def plain_sampler(self) -> int:
         """It reads any texture as it is: without this, one that lacks mipmaps may read as zeros."""
@@ -131,12 +128,14 @@ class Context:
 
     def attach(self, texture_name: int) -> None:
         """Make a texture what draws write and glReadPixels reads; 0 detaches it."""
-        self.gl.FramebufferTexture(GL.FRAMEBUFFER, GL.COLOR_ATTACHMENT0, texture_name, 0)
+        self.gl.FramebufferTexture2D(
+            GL.FRAMEBUFFER, _ATTACHMENTS[0], GL.TEXTURE_2D, texture_name, 0
+        )
 
     def draw_to(self, count: int) -> None:
         """Have draws write the first `count` attachments, and detach the others."""
         for attachment in _ATTACHMENTS[count:]:
-            self.gl.FramebufferTexture(GL.FRAMEBUFFER, attachment, 0, 0)
+            self.gl.FramebufferTexture2D(GL.FRAMEBUFFER, attachment, GL.TEXTURE_2D, 0, 0)
         self.gl.DrawBuffers(count, _ATTACHMENTS)
 
     def later(self, method: Callable[[Any, Any], None], of: object, key: Any) -> Callable[[], None]:
@@ -159,29 +158,28 @@ class Context:
 
     def wait_for_image_writes(self) -> None:
         """Order all that follows after the shaders that are queued, whoever queued them."""
-        if self.moderngl.version_code >= 420:
+        if self._has_images:
             self.launcher.MemoryBarrier(GL.ALL_BARRIER_BITS)
 
     def _describe_driver(self) -> None:
-        gl = self.gl
-        self.native = self.native._replace(renderer=gl.string(GL.RENDERER))
+        gl, has, is_es = self.gl, self.driver.has, self.driver.is_es
         # A software renderer does its work inside the call.
         self.launcher = self.blocking if self.native.is_software else gl
-        profile = gl.integer(GL.CONTEXT_PROFILE_MASK)
-        self.is_compatibility_profile = not profile & GL.CONTEXT_CORE_PROFILE_BIT
-        self.has_viewport_arrays = self.supports(410, "GL_ARB_viewport_array")
-        self.has_multi_bind = self.supports(440, "GL_ARB_multi_bind")
-        has_storage = self.supports(440, "GL_ARB_buffer_storage")
-        # Whether transfers gain from memory that stays mapped for both the host and the GPU.
-        self.maps_buffers = has_storage and not self.native.is_software
-        self.max_buffer_texels = gl.integer(GL.MAX_TEXTURE_BUFFER_SIZE) if has_storage else 0
+        self.is_compatibility_profile = not (
+            is_es or gl.integer(GL.CONTEXT_PROFILE_MASK) & GL.CONTEXT_CORE_PROFILE_BIT
+        )
+        self.has_multi_bind, self._has_images = has(driver.MULTI_BIND), has(driver.IMAGES)
+        has_storage = has(driver.BUFFER_STORAGE)
+        # Whether transfers go through memory that stays mapped for both the host and the GPU.
+        # Software gains nothing by that, but ES has no other way to read a buffer.
+        self.maps_buffers = has_storage and (is_es or not self.native.is_software)
+        has_buffers = has_storage and has(driver.BUFFER_TEXTURES)
+        self.max_buffer_texels = gl.integer(GL.MAX_TEXTURE_BUFFER_SIZE) if has_buffers else 0
         self._reset_status: Callable[[], int] = lambda: 0
-        if self.moderngl.version_code >= 450:
+        if has(driver.RESET_STATUS):
             self._reset_status = gl.GetGraphicsResetStatus
-        elif "GL_ARB_robustness" in self.moderngl.extensions:
-            self._reset_status = gl.GetGraphicsResetStatusARB
-        if "GL_ARB_parallel_shader_compile" in self.moderngl.extensions:
-            gl.MaxShaderCompilerThreadsARB(-1)
+        if has(driver.PARALLEL_COMPILING):
+            gl.MaxShaderCompilerThreads(-1)
         self.framebuffer = gl.generate("Framebuffers")
         self.vertex_array = gl.generate("VertexArrays")
 
@@ -206,9 +204,12 @@ class Context:
         self.gl.BindFramebuffer(GL.FRAMEBUFFER, self.framebuffer)
         self.gl.BindVertexArray(self.vertex_array)
         self.gl.Disable(GL.DITHER)
-        self.gl.Disable(GL.PRIMITIVE_RESTART)
+        if not self.driver.is_es:
+            self.gl.Disable(GL.PRIMITIVE_RESTART)
         self.gl.PixelStorei(GL.UNPACK_ALIGNMENT, 1)
         self.gl.PixelStorei(GL.PACK_ALIGNMENT, 1)
+        # moderngl has asked for things that ES and old drivers lack.
+        self.gl.take_errors()
 
     def _bind(self, previous: Binding | None) -> None:
         try:

@@ -7,8 +7,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from webgl_engine.codegen.linker import read_shader
-from webgl_engine.codegen.render import Shader
+from webgl_engine.codegen.render import Shader, vertex_source
 from webgl_engine.errors import DeviceError
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.objects.stats import Stats
@@ -32,7 +31,7 @@ class CompiledProgram:
         self._deferred, self._delete = deferred, functools.partial(gl.DeleteProgram, self.name)
         stages = {GL.COMPUTE_SHADER: shader.source}
         if not shader.is_compute:
-            vertex = read_shader("stage/vertex")
+            vertex = vertex_source(shader)
             stages = {GL.VERTEX_SHADER: vertex, GL.FRAGMENT_SHADER: shader.source}
         self._stages = [gl.CreateShader(kind) for kind in stages]
         for stage, text in zip(self._stages, stages.values(), strict=True):

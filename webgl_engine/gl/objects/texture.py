@@ -8,6 +8,7 @@ import moderngl
 from webgl_engine.codegen.formats import FLAT, TexelFormat, TextureSpec
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.objects.context import Context
+from webgl_engine.gl.platform import driver
 from webgl_engine.gl.platform.functions import Functions
 from webgl_engine.tensors.sizes import ceil_div
 
@@ -30,6 +31,16 @@ INTERNAL_FORMATS = {
     "u2": (GL.R16UI, GL.RG16UI, GL.RGBA16UI),
     "u4": (GL.R32UI, GL.RG32UI, GL.RGBA32UI),
 }
+
+
+def internal_format(format: TexelFormat) -> int:
+    return INTERNAL_FORMATS[format.code][format.channels // 2]
+
+
+def pixel_arguments(format: TexelFormat) -> tuple[int, int]:
+    """The `format` and `type` of OpenGL's transfer calls."""
+    code, channels = format
+    return _PIXEL_FORMATS["f" if code[0] == "f" else "i"][channels - 1], _PIXEL_TYPES[code]
 
 
 def rounded_up(count: int) -> int:
@@ -63,6 +74,9 @@ class Texture2D:
         handle = context.moderngl.texture(size, spec.format.channels, dtype=spec.format.code)
         try:
             handle.filter = (moderngl.NEAREST, moderngl.NEAREST)
+            if context.driver.is_es and context.driver.has(driver.IMAGES):
+                # There, only an immutable texture can be an image. moderngl has left it bound.
+                context.gl.TexStorage2D(GL.TEXTURE_2D, 1, internal_format(spec.format), *size)
             context.gl.check(f"allocating a texture of {size[0]} x {size[1]}")
         except BaseException:
             handle.release()
@@ -70,12 +84,6 @@ class Texture2D:
         texture = cls(handle, spec.width)
         context.stats.count_storage(texture.byte_size)
         return texture
-
-    @property
-    def pixel_arguments(self) -> tuple[int, int]:
-        """The `format` and `type` of OpenGL's transfer calls."""
-        code, channels = self.format
-        return _PIXEL_FORMATS["f" if code[0] == "f" else "i"][channels - 1], _PIXEL_TYPES[code]
 
     def delete(self, context: Context) -> None:
         self.handle.release()
@@ -106,8 +114,7 @@ class BufferTexture:
             gl.BindBuffer(GL.PIXEL_PACK_BUFFER, 0)
             gl.ActiveTexture(GL.TEXTURE0)
             gl.BindTexture(GL.TEXTURE_BUFFER, self.name)
-            internal_format = INTERNAL_FORMATS[spec.format.code][spec.format.channels // 2]
-            gl.TexBuffer(GL.TEXTURE_BUFFER, internal_format, self.buffer)
+            gl.TexBuffer(GL.TEXTURE_BUFFER, internal_format(spec.format), self.buffer)
             gl.check(f"allocating a texture of {self.byte_size} bytes")
         except BaseException:
             self._release(gl)

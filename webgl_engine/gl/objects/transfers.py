@@ -9,14 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from webgl_engine.codegen.formats import TexelFormat, TextureSpec
-from webgl_engine.codegen.linker import read_shader
-from webgl_engine.codegen.render import Shader
+from webgl_engine.codegen.render import fixed_shader
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.objects.commands import CommandList
 from webgl_engine.gl.objects.context import Context
 from webgl_engine.gl.objects.pool import Pool
 from webgl_engine.gl.objects.staging import StagingBuffer
-from webgl_engine.gl.objects.texture import Texture, Texture2D
+from webgl_engine.gl.objects.texture import Texture, Texture2D, pixel_arguments
 from webgl_engine.plans.plan import single_launch
 from webgl_engine.plans.steps import Launch
 from webgl_engine.tensors.dtypes import Array
@@ -110,8 +109,10 @@ class EncodedDownload(Download):
         # The encoding has more texels than its source, so it may take several passes.
         per_pass = min(out.size // 4, max(texture.capacity, width))
         scratch = self._pool.texture(TextureSpec(TexelFormat("f1"), width, per_pass))
-        shader = Shader(read_shader("stage/encode_floats"), ("source",), False)
+        shader = fixed_shader("stage/encode_floats", self._context.driver.is_es, ("source",))
         try:
+            # A registered texture may have a filter with which ES cannot read floats.
+            self._context.gl.BindSampler(0, self._context.plain_sampler)
             for first in range(0, out.size // 4, per_pass):
                 words = (first, texture.format.channels, width, 0)
                 viewport = (0, 0, min(width, per_pass), ceil_div(per_pass, width))
@@ -119,7 +120,37 @@ class EncodedDownload(Download):
                 CommandList(self._context, plan).run([texture.name, scratch.name])
                 _read_now(self._context, scratch, out[4 * first : 4 * (first + per_pass)])
         finally:
+            self._context.gl.BindSampler(0, 0)
             self._pool.give_back(scratch)
+
+
+class WideDownload(Download):
+    """For ES, which reads back only four channels, of 32 bits unless they are colours."""
+
+    @staticmethod
+    def format_for(format: TexelFormat) -> TexelFormat:
+        return TexelFormat("f1" if format.code == "f1" else f"{format.code[0]}4")
+
+    def _start(self, texture: Texture) -> None:
+        assert isinstance(texture, Texture2D)
+        out, format = as_bytes(self._out), self.format_for(texture.format)
+        count = ceil_div(out.size, texture.format.texel_bytes)
+        wide = np.empty((count, 4), format.channel_type)
+        _read_pixels(self._context, texture, 0, count, wide.ctypes.data, format)
+        narrow = wide[:, : texture.format.channels].astype(texture.format.channel_type)
+        out[:] = as_bytes(narrow)[: out.size]
+
+
+def start_download(
+    context: Context, pool: Pool, texture: Texture, out: Array, *, float_readback: bool
+) -> Download:
+    """Start to fill `out` with the texture's first bytes, in the way that the driver can."""
+    format, download = texture.format, Download
+    if format.code == "f4" and not float_readback:
+        download = EncodedDownload
+    elif context.driver.is_es and isinstance(texture, Texture2D):
+        download = Download if format == WideDownload.format_for(format) else WideDownload
+    return download(context, pool, texture, out)
 
 
 def _copy_buffer(context: Context, source: int, target: int, byte_count: int) -> None:
@@ -148,13 +179,12 @@ def _write_pixels(
     context: Context, texture: Texture2D, data: Array, staging: StagingBuffer | None
 ) -> None:
     gl, texel_bytes = context.gl, texture.format.texel_bytes
+    pixels = pixel_arguments(texture.format)
     whole, spare = divmod(data.size, texel_bytes)
 
     def write(first: int, count: int, address: int) -> None:
-        for x, y, width, height, pointer in _rectangles(texture, first, count, address):
-            context.blocking.TexSubImage2D(
-                GL.TEXTURE_2D, 0, x, y, width, height, *texture.pixel_arguments, pointer
-            )
+        for *area, pointer in _rectangles(texture.width, texel_bytes, first, count, address):
+            context.blocking.TexSubImage2D(GL.TEXTURE_2D, 0, *area, *pixels, pointer)
 
     gl.ActiveTexture(GL.TEXTURE0)
     gl.BindTexture(GL.TEXTURE_2D, texture.name)
@@ -182,24 +212,29 @@ def _read_now(context: Context, texture: Texture, out: Array) -> None:
 
 
 def _read_pixels(
-    context: Context, texture: Texture2D, first: int, count: int, address: int
+    context: Context,
+    texture: Texture2D,
+    first: int,
+    count: int,
+    address: int,
+    format: TexelFormat | None = None,
 ) -> None:
     context.attach(texture.name)
-    for x, y, width, height, pointer in _rectangles(texture, first, count, address):
-        context.blocking.ReadPixels(x, y, width, height, *texture.pixel_arguments, pointer)
+    format = format or texture.format
+    for *area, pointer in _rectangles(texture.width, format.texel_bytes, first, count, address):
+        context.blocking.ReadPixels(*area, *pixel_arguments(format), pointer)
 
 
 def _rectangles(
-    texture: Texture2D, first: int, count: int, address: int
+    width: int, texel_bytes: int, first: int, count: int, address: int
 ) -> Iterator[tuple[int, int, int, int, ctypes.c_void_p]]:
     """Whole rows, then a part of one. The texels start a row or lie within one."""
-    y, x = divmod(first, texture.width)
-    rows, rest = divmod(count, texture.width)
+    y, x = divmod(first, width)
+    rows, rest = divmod(count, width)
     if rows:
-        yield 0, y, texture.width, rows, ctypes.c_void_p(address)
+        yield 0, y, width, rows, ctypes.c_void_p(address)
     if rest:
-        address += rows * texture.width * texture.format.texel_bytes
-        yield x, y + rows, rest, 1, ctypes.c_void_p(address)
+        yield x, y + rows, rest, 1, ctypes.c_void_p(address + rows * width * texel_bytes)
 
 
 @functools.cache

@@ -11,10 +11,11 @@ from typing import Any
 from webgl_engine.errors import DeviceError
 
 _NONE, _EXTENSIONS, _DEVICE_UUID, _PLATFORM_DEVICE = 0x3038, 0x3055, 0x335C, 0x313F
-_SURFACE_TYPE, _PBUFFER_BIT, _RENDERABLE_TYPE, _OPENGL_BIT = 0x3033, 0x0001, 0x3040, 0x0008
-_OPENGL_API = 0x30A2
+_SURFACE_TYPE, _PBUFFER_BIT, _RENDERABLE_TYPE = 0x3033, 0x0001, 0x3040
+_OPENGL_API, _OPENGL_BIT, _OPENGL_ES_API, _OPENGL_ES3_BIT = 0x30A2, 0x0008, 0x30A0, 0x0040
 _MAJOR_VERSION, _MINOR_VERSION, _PROFILE_MASK, _CORE_PROFILE = 0x3098, 0x30FB, 0x30FD, 0x0001
 _RESET_NOTIFICATION_STRATEGY, _LOSE_CONTEXT_ON_RESET = 0x31BD, 0x31BF
+_RESET_NOTIFICATION_STRATEGY_EXT = 0x3138
 _RELEASE_BEHAVIOR, _RELEASE_WITHOUT_FLUSH = 0x2097, 0
 DRAW, READ = 0x3059, 0x305A
 _MAX_DEVICES = 256
@@ -23,14 +24,17 @@ Handle = ctypes.c_void_p
 
 
 def devices() -> list[Handle]:
-    """OSError without EGL."""
+    """OSError without EGL. One that lists no devices, as ANGLE, has a null one: its default."""
+    if not _address_of("eglQueryDevicesEXT"):
+        return [Handle()]
     handles, count = (Handle * _MAX_DEVICES)(), ctypes.c_int()
     _call("eglQueryDevicesEXT", _MAX_DEVICES, handles, ctypes.byref(count))
     return [Handle(handle) for handle in handles[: count.value]]
 
 
 def extensions_of(device: Handle) -> list[str]:
-    names = _call("eglQueryDeviceStringEXT", device, _EXTENSIONS, returns=ctypes.c_char_p)
+    query = "eglQueryDeviceStringEXT", device, _EXTENSIONS
+    names = device and _call(*query, returns=ctypes.c_char_p)
     return (names or b"").decode().split()
 
 
@@ -52,21 +56,23 @@ def flush() -> None:
 
 
 class EglContext:
-    """A core-profile context without a surface. It also serves as moderngl's backend for it."""
+    """A core-profile or ES context without a surface. It also serves as moderngl's backend."""
 
     standalone = True
 
-    def __init__(self, device: Handle, version: int) -> None:
+    def __init__(self, device: Handle, version: int, *, es: bool = False) -> None:
         # A display is never terminated: all of the process's contexts on the device share it.
         self._display = Handle(
             _require("eglGetPlatformDisplayEXT", _PLATFORM_DEVICE, device, None, returns=Handle)
+            if device
+            else _require("eglGetDisplay", None, returns=Handle)
         )
         _require("eglInitialize", self._display, None, None)
         # The choice of API belongs to the thread, where an application may have made its own.
         previous_api = _call("eglQueryAPI")
-        _require("eglBindAPI", _OPENGL_API)
+        _require("eglBindAPI", _OPENGL_ES_API if es else _OPENGL_API)
         try:
-            self._handle = self._create(version)
+            self._handle = self._create(version, es)
         finally:
             _call("eglBindAPI", previous_api)
 
@@ -83,19 +89,18 @@ class EglContext:
     def release(self) -> None:
         _call("eglDestroyContext", self._display, self._handle)
 
-    def _create(self, version: int) -> Handle:
+    def _create(self, version: int, es: bool) -> Handle:
         config, count = Handle(), ctypes.c_int()
-        needs = _attributes({_SURFACE_TYPE: _PBUFFER_BIT, _RENDERABLE_TYPE: _OPENGL_BIT})
+        api = _OPENGL_ES3_BIT if es else _OPENGL_BIT
+        needs = _attributes({_SURFACE_TYPE: _PBUFFER_BIT, _RENDERABLE_TYPE: api})
         _require(
             "eglChooseConfig", self._display, needs, ctypes.byref(config), 1, ctypes.byref(count)
         )
-        plain = {
-            _MAJOR_VERSION: version // 100,
-            _MINOR_VERSION: version // 10 % 10,
-            _PROFILE_MASK: _CORE_PROFILE,
-        }
+        plain = {_MAJOR_VERSION: version // 100, _MINOR_VERSION: version // 10 % 10}
+        plain |= {} if es else {_PROFILE_MASK: _CORE_PROFILE}
+        strategy = _RESET_NOTIFICATION_STRATEGY_EXT if es else _RESET_NOTIFICATION_STRATEGY
         # Robust buffer access is left out: it can cost speed, and notification does not need it.
-        notifying = plain | {_RESET_NOTIFICATION_STRATEGY: _LOSE_CONTEXT_ON_RESET}
+        notifying = plain | {strategy: _LOSE_CONTEXT_ON_RESET}
         # Where NVIDIA flushes such a context on unbinding it, it also waits for the GPU.
         unflushed = notifying | {_RELEASE_BEHAVIOR: _RELEASE_WITHOUT_FLUSH}
         create = ("eglCreateContext", self._display, config, None)

@@ -11,7 +11,7 @@ from webgl_engine.gl import enums as GL
 _MAX_ERROR_FLAGS = 8
 _ERRORS = ("INVALID_ENUM", "INVALID_VALUE", "INVALID_OPERATION", "INVALID_FRAMEBUFFER_OPERATION")
 _ERROR_NAMES = {getattr(GL, name): f"GL_{name}" for name in _ERRORS}
-_RETURN_POINTERS = {"MapBufferRange", "FenceSync", "GetString"}
+_RETURN_POINTERS = {"MapBufferRange", "FenceSync", "GetString", "GetStringi"}
 
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]

@@ -4,21 +4,28 @@ import contextlib
 import functools
 import logging
 import os
+import sys
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import _moderngl  # type: ignore[import-untyped]
 import moderngl
+from moderngl import Context as ModernglContext
 
 from webgl_engine.errors import DeviceError
 from webgl_engine.gl.platform import egl
 from webgl_engine.gl.platform.binding import Binding, current_binding, switch, switch_back
+from webgl_engine.gl.platform.driver import Driver
+from webgl_engine.gl.platform.keeper import make_and_keep
 from webgl_engine.gl.platform.selection import (
+    API_VARIABLE,
     CUDA_VARIABLE,
     USES_EGL,
     Adapter,
     allowed_adapters,
+    api_from_environment,
     index_from_environment,
     list_adapters,
 )
@@ -26,6 +33,8 @@ from webgl_engine.gl.platform.selection import (
 logger = logging.getLogger(__name__)
 
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swiftshader", "software", "basic render", "swr")
+# NVIDIA gives exactly the version asked for, so the better ones come first.
+_VERSIONS = (("desktop", 430), ("desktop", 330), ("es", 320), ("es", 310), ("es", 300))
 _NVIDIA_DEVICE_FILE = Path("/dev/nvidiactl")
 _PACKAGE_ADVICE = (
     "Install your GPU's OpenGL driver: on Debian or Ubuntu, `apt install libegl1 libopengl0 "
@@ -44,11 +53,22 @@ _NVIDIA_ADVICE = (
 class NativeContext(NamedTuple):
     """A context as the window system knows it."""
 
-    moderngl: moderngl.Context
+    moderngl: ModernglContext
     binding: Binding
-    renderer: str = ""
+    driver: Driver
     # The device's place in EGL's list.
     number: int | None = None
+    after_release: Callable[[], None] = lambda: None
+
+    @classmethod
+    def of_current(cls, context: ModernglContext, number: int | None = None) -> "NativeContext":
+        binding = current_binding()
+        assert binding is not None
+        return cls(context, binding, Driver(context.mglo._context.load_opengl_function), number)
+
+    @property
+    def renderer(self) -> str:
+        return self.driver.renderer
 
     @property
     def is_software(self) -> bool:
@@ -67,6 +87,7 @@ class NativeContext(NamedTuple):
                 self.moderngl.finish()
             switch(current_binding(), None)
             self.moderngl.release()
+            self.after_release()
         finally:
             if not self.binding.shares_context_with(previous):
                 switch_back(current_binding(), previous)
@@ -142,33 +163,40 @@ def _open_best(candidates: list[int]) -> NativeContext:
 
 def open_device(index: int) -> NativeContext:
     """Create a context, leaving the thread's binding and moderngl's default context as they are."""
+    if sys.platform == "win32":
+        context, let_go = make_and_keep(lambda: _open_here(index))
+        return context._replace(after_release=let_go)
+    return _open_here(index)
+
+
+def _open_here(index: int) -> NativeContext:
     previous, store = current_binding(), moderngl._store  # type: ignore[attr-defined]
     default_context = store.default_context
     switch(previous, None)
     try:
-        context = _create(index)
-        binding = current_binding()
-        assert binding is not None
-        return NativeContext(context, binding, context.info["GL_RENDERER"], index)
+        return NativeContext.of_current(_create(index), index)
     finally:
         store.default_context = default_context
         switch_back(current_binding(), previous)
 
 
 def _create(index: int) -> moderngl.Context:
-    # NVIDIA gives exactly the version asked for, so ask for the better one first.
-    for version in (430, 330):
+    wanted, failures = api_from_environment(), {}
+    for api, version in _VERSIONS:
+        if wanted not in (api, None) or (api == "es" and not USES_EGL):
+            continue
         try:
             if USES_EGL:
-                return _create_with_egl(index, version)
+                return _create_with_egl(index, version, api == "es")
             return moderngl.create_context(version, standalone=True)
         except Exception as error:  # glcontext raises nothing more specific.
-            failure = error
-    raise DeviceError(str(failure))
+            failures[api] = str(error)
+    reasons = ", ".join(dict.fromkeys(failures.values()))
+    raise DeviceError(reasons or f"{API_VARIABLE}=es needs EGL, which this system lacks")
 
 
-def _create_with_egl(index: int, version: int) -> moderngl.Context:
-    context = egl.EglContext(egl.devices()[index], version)
+def _create_with_egl(index: int, version: int, es: bool) -> moderngl.Context:
+    context = egl.EglContext(egl.devices()[index], version, es=es)
     try:
         context.__enter__()
         return wrap_current(context)

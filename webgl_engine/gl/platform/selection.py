@@ -4,15 +4,18 @@ import ctypes
 import os
 import sys
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from webgl_engine.errors import DeviceError
 from webgl_engine.gl.platform import egl
 
 DEVICE_VARIABLE = "WEBGL_ENGINE_DEVICE"
 STAGE_VARIABLE = "WEBGL_ENGINE_STAGE"
+API_VARIABLE = "WEBGL_ENGINE_API"
 CUDA_VARIABLE = "CUDA_VISIBLE_DEVICES"
 USES_EGL = sys.platform not in ("darwin", "win32")
+
+Choice = TypeVar("Choice", bound=str)
 
 
 class Adapter(NamedTuple):
@@ -24,15 +27,18 @@ class Adapter(NamedTuple):
 
 
 def stage_from_environment() -> Literal["compute", "fragment"] | None:
-    match os.environ.get(STAGE_VARIABLE, "").strip().lower():
-        case "":
-            return None
-        case "compute":
-            return "compute"
-        case "fragment":
-            return "fragment"
-        case other:
-            raise DeviceError(f"{STAGE_VARIABLE} must be 'compute' or 'fragment', not {other!r}")
+    return _choice(STAGE_VARIABLE, "compute", "fragment")
+
+
+def api_from_environment() -> Literal["desktop", "es"] | None:
+    return _choice(API_VARIABLE, "desktop", "es")
+
+
+def _choice(variable: str, first: Choice, second: Choice) -> Choice | None:
+    text = os.environ.get(variable, "").strip().lower()
+    if text not in ("", first, second):
+        raise DeviceError(f"{variable} must be {first!r} or {second!r}, not {text!r}")
+    return {first.lower(): first, second.lower(): second}.get(text)
 
 
 def index_from_environment() -> int | None:

@@ -1,0 +1,24 @@
+{# All that differs between the shaders of desktop OpenGL and of OpenGL ES. #}
+{% if not es %}
+#version {{ 430 if compute else 330 }} core
+  {% if "double" in source and not compute %}
+#extension GL_ARB_gpu_shader_fp64 : enable
+  {% endif %}
+{% else %}
+#version {{ 310 if compute or "sampler2DMS" in source else 300 }} es
+  {% if "samplerBuffer" in source or "imageBuffer" in source %}
+#extension GL_EXT_texture_buffer : require
+  {% endif %}
+  {% if "precise " in source or "fma(" in source %}
+#ifdef GL_EXT_gpu_shader5
+#extension GL_EXT_gpu_shader5 : enable
+#else
+#define precise
+#define fma(a, b, c) ((a) * (b) + (c))
+#endif
+  {% endif %}
+  {# Mobile GPUs really use fewer bits for anything else. #}
+  {% for type in ["float", "int"] + opaque_types %}
+precision highp {{ type }};
+  {% endfor %}
+{% endif %}
