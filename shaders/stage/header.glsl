@@ -5,8 +5,9 @@
 #extension GL_ARB_gpu_shader_fp64 : enable
   {% endif %}
 {% else %}
-#version {{ 310 if compute or "sampler2DMS" in source else 300 }} es
-  {% if "samplerBuffer" in source or "imageBuffer" in source %}
+  {% set has_buffers = "samplerBuffer" in source or "imageBuffer" in source %}
+#version {{ 310 if compute or has_buffers or "sampler2DMS" in source else 300 }} es
+  {% if has_buffers %}
 #extension GL_EXT_texture_buffer : require
   {% endif %}
   {% if "precise " in source or "fma(" in source %}

@@ -1,24 +1,13 @@
 """Python environments with the `libraries` extra of setup.cfg, kept in build/ between runs."""
 
-import os
 import shutil
-import subprocess
 import sys
 import venv
-from pathlib import Path
 
 from filelock import FileLock
+from installed import ROOT, run
 
-ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "build" / "libraries"
-
-
-def run(*command):
-    # Python must keep what it compiles, or every process spends half a minute on its imports.
-    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    done = subprocess.run(command, env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done
 
 
 def interpreters():

@@ -4,7 +4,8 @@ import pickle
 from pathlib import Path
 
 import pytest
-from environments import interpreters, run
+from environments import interpreters
+from installed import run
 from support import assert_same, run_onnxruntime
 
 import webgl_engine as we

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from environments import interpreters, run
+from environments import interpreters
 from huggingface_hub import hf_hub_download
+from installed import run
 from real_models import MINILM, PIPER, phonemes
 from support import relative_error, run_onnxruntime
 

@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from compat.environments import FOLDER, ROOT, builder_interpreter, interpreters, run
+from compat.environments import FOLDER, builder_interpreter, interpreters
 from filelock import FileLock
+from installed import ROOT, run
 from support import normal, relative_error
 
 import webgl_engine as we

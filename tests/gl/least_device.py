@@ -6,9 +6,13 @@ from math import prod
 
 import pytest
 
+import webgl_engine as we
 from webgl_engine.api import device
+from webgl_engine.errors import UnsupportedError
 from webgl_engine.gl.objects.programs import ProgramCache
 from webgl_engine.gl.objects.texture import Texture2D
+from webgl_engine.kernels.attention_tilings import SHAPES, AttentionTiling
+from webgl_engine.kernels.tilings import Tiling
 
 INVOCATIONS, SHARED_BYTES, IMAGES, SAMPLERS, SIDE = 128, 16_384, 4, 16, 2048
 IMAGE_FORMATS = re.compile(r"rgba(8|(8|16|32)u?i|(16|32)f)|r32(f|u?i)")
@@ -75,3 +79,29 @@ def cap_devices(monkeypatch):
 
 def pytest_configure(config):
     cap_devices(pytest.MonkeyPatch())
+
+
+def is_beyond(item, stage):
+    """Whether a test is of another mode, or forces a tiling that such a device is never given."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    tiling, shape = parameters.get("tiling"), parameters.get("shape")
+    if isinstance(tiling, Tiling):
+        is_large = tiling.threads > INVOCATIONS or 16 * tiling.shared_quads > SHARED_BYTES
+    elif isinstance(shape, tuple) and shape in SHAPES:
+        tiling = AttentionTiling(*shape, parameters["head"] // 4, parameters["value"] // 4)
+        is_large = tiling.threads > INVOCATIONS or tiling.shared_bytes > SHARED_BYTES
+    else:
+        is_large = item.get_closest_marker("desktop_limits") is not None
+    needs_compute = stage == "fragment" and "compute_device" in item.fixturenames
+    return is_large or needs_compute or parameters.get("device", stage) != stage
+
+
+def pytest_collection_modifyitems(config, items):
+    with we.Device() as opened:
+        beyond = {item for item in items if is_beyond(item, opened.stage)}
+    config.hook.pytest_deselected(items=list(beyond))
+    items[:] = [item for item in items if item not in beyond]
+    for item in items:
+        if "float64" in item.name:
+            reason = "ES has no doubles, so they are refused"
+            item.add_marker(pytest.mark.xfail(reason=reason, raises=UnsupportedError))

@@ -1,36 +1,28 @@
-"""What stands in for the drivers that cannot be tried: OpenGL 3.3, and a second GLSL compiler."""
+"""What stands in for the drivers that cannot be tried: other Mesas, and a second GLSL compiler."""
 
 import contextlib
 import dataclasses
 import itertools
-import os
+import json
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from drivers import pytest_on, python_on
 from generated.comparison import report
 from generated.families import generate
 from onnx.backend.test.loader import load_model_tests
 
 import webgl_engine as we
-from webgl_engine.codegen.linker import read_shader
+from webgl_engine.cli import self_test
+from webgl_engine.codegen.render import fixed_shader, vertex_source
 from webgl_engine.gl.objects import programs
 from webgl_engine.gl.objects.commands import CommandList
 from webgl_engine.textures.verdicts import Verdict
 
-DRIVERS = {
-    "softpipe": {"GALLIUM_DRIVER": "softpipe"},
-    "llvmpipe": {
-        "GALLIUM_DRIVER": "llvmpipe",
-        "MESA_GL_VERSION_OVERRIDE": "3.3",
-        "MESA_GLSL_VERSION_OVERRIDE": "330",
-        "MESA_EXTENSION_OVERRIDE": "-GL_ARB_compute_shader",
-    },
-}
+ES_STAGES = {"ES 3.1": "compute", "ES 3.0": "fragment"}
 CORE_SET = [
     "codegen/test_accessors.py",
     "kernels/test_elementwise.py",
@@ -40,34 +32,54 @@ CORE_SET = [
     "test_fault_cases.py",
     "test_generated_graphs.py",
 ]
-MESA_VENDOR_FILE = "/usr/share/glvnd/egl_vendor.d/50_mesa.json"
+
+
+def chosen_on(driver):
+    return json.loads(python_on(driver, "-m", "webgl_engine", "info", "--json"))["chosen"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("driver", DRIVERS)
-def test_the_core_set_passes_on_opengl_3_3(driver, tmp_path):
-    environment = {
-        **os.environ,
-        **DRIVERS[driver],
-        "LIBGL_ALWAYS_SOFTWARE": "1",
-        "__EGL_VENDOR_LIBRARY_FILENAMES": MESA_VENDOR_FILE,
-        "MESA_SHADER_CACHE_DIR": str(tmp_path),
-    }
+@pytest.mark.parametrize("driver", ["softpipe", "3.3"])
+def test_the_core_set_passes_on_opengl_3_3(driver):
+    chosen = chosen_on(driver)
+    assert chosen["version"].startswith("3.3") and chosen["stage"] == "fragment"
+    pytest_on(driver, "-k", "fragment or limited", *CORE_SET)
 
-    def python(*arguments):
-        done = subprocess.run(
-            [sys.executable, *arguments],
-            cwd=Path(__file__).parents[1],
-            env=environment,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
-        return done.stdout
 
-    device = python("-c", "import webgl_engine; print(webgl_engine.Device())")
-    assert driver in device and "fragment stage" in device
-    python("-m", "pytest", "-q", "--tb=short", "-k", "fragment or limited", *CORE_SET)
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", ["Mesa 26", "zink"])
+def test_the_core_set_and_the_self_test_pass_on_a_new_mesa(driver):
+    chosen = chosen_on(driver)
+    assert "Mesa 26" in chosen["version"] and chosen["stage"] == "compute"
+    assert ("zink" in chosen["renderer"]) == (driver == "zink")
+    python_on(driver, "-m", "webgl_engine", "info", "--test")
+    pytest_on(driver, "-k", "not limited", *CORE_SET, "frames/test_textures.py")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("driver", "stage"), ES_STAGES.items())
+def test_kernels_and_frames_pass_on_the_least_es(driver, stage):
+    chosen = chosen_on(driver)
+    assert driver in chosen["version"] and chosen["stage"] == stage
+    assert not (chosen["float_targets"] or chosen["max_buffer_texels"] or chosen["doubles"])
+    tests = ["kernels", "codegen/test_accessors.py", "gl/test_es.py", "cli/test_self_test.py"]
+    pytest_on(driver, "-p", "least_device", *tests)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", ES_STAGES)
+def test_real_models_pass_on_the_least_es(driver):
+    tests = ["test_resnets.py::test_matches_onnxruntime", "test_real_models.py::test_minilm"]
+    pytest_on(driver, "-p", "least_device", "-m", "", "-k", "not resnet50", *tests)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", ES_STAGES)
+def test_onnxs_node_tests_pass_on_the_least_es(driver):
+    """Those that need doubles fall back. None may give a wrong result."""
+    changes = json.loads(python_on(driver, "-m", "compat.changed_outcomes"))
+    assert set(changes["outcomes"].values()) <= {"cpu"}, changes
+    assert len(changes["outcomes"]) <= 0.03 * changes["passing_on_desktop"]
 
 
 @pytest.fixture(params=["compute", "fragment"])
@@ -85,12 +97,13 @@ def glslang_errors(sources, stage, folder):
     return re.findall(r".*\n(?:ERROR.*\n)+", done.stdout) or done.returncode
 
 
-def test_glslang_accepts_the_fixed_shaders_and_refuses_loose_glsl(tmp_path):
-    assert not glslang_errors([read_shader("stage/vertex")], "vertex", tmp_path)
-    assert not glslang_errors([read_shader("stage/encode_floats")], "fragment", tmp_path)
-    loose = "#version 330 core\nout uint result;\nvoid main() { result = 1; }"
-    sound = read_shader("stage/encode_floats")
-    assert len(glslang_errors([sound, loose, sound], "fragment", tmp_path)) == 1
+@pytest.mark.parametrize("es", [False, True])
+def test_glslang_accepts_the_fixed_shaders_and_refuses_loose_glsl(es, tmp_path):
+    shader = fixed_shader("stage/encode_floats", es, ("source",))
+    assert not glslang_errors([vertex_source(shader)], "vertex", tmp_path)
+    assert not glslang_errors([shader.source], "fragment", tmp_path)
+    loose = shader.source.replace("uint bits = floatBitsToUint", "uint bits = floatBitsToInt")
+    assert len(glslang_errors([shader.source, loose, shader.source], "fragment", tmp_path)) == 1
 
 
 @pytest.fixture
@@ -135,11 +148,35 @@ def test_glslang_accepts_the_shaders_of_every_operator(stage, sources, tmp_path,
         monkeypatch.setattr(gpu.programs, "_compile", lambda shader: None)
         monkeypatch.setattr(CommandList, "run", lambda *arguments: None)
         monkeypatch.setattr(Verdict, "enforce", lambda verdict: None)
-        for is_software, case in itertools.product([True, False], cases):
-            gpu.capabilities = dataclasses.replace(gpu.capabilities, is_software=is_software)
+        es = {
+            "is_software": False,
+            "es": True,
+            "doubles": False,
+            "float_targets": stage == "compute",
+        }
+        classes = [{"is_software": True}, {"is_software": False}, es]
+        for changes, case in itertools.product(classes, cases):
+            gpu.capabilities = dataclasses.replace(gpu.capabilities, **changes)
             names = [value.name for value in case.model.graph.input]
             feeds = dict(zip(names, map(as_feed, case.data_sets[0][0]), strict=False))
             with contextlib.suppress(we.EngineError):
                 we.InferenceSession(case.model, device=device, fallback="error").run(None, feeds)
-    assert len(sources) > 500
+    version = "#version 310 es" if stage == "compute" else "#version 300 es"
+    assert len(sources) / 2 > sum(source.startswith(version) for source in sources) > 500
+    assert not glslang_errors(sources, stage, tmp_path)
+
+
+@pytest.mark.slow
+def test_glslang_accepts_the_self_tests_kernels_as_es(stage, sources, tmp_path, monkeypatch):
+    """With the work groups of a GPU, which few of ONNX's tests are large enough to call for."""
+    with we.Device(stage=stage) as device:
+        gpu, changes = device.context, {"is_software": False, "es": True, "doubles": False}
+        monkeypatch.setattr(gpu.programs, "_compile", lambda shader: None)
+        monkeypatch.setattr(CommandList, "run", lambda *arguments: None)
+        monkeypatch.setattr(Verdict, "enforce", lambda verdict: None)
+        monkeypatch.setattr(self_test, "_error", lambda *arrays: 0)
+        gpu.capabilities = dataclasses.replace(gpu.capabilities, **changes)
+        sources.clear()
+        assert not self_test.run(device)["failures"]
+    assert all(" es\n" in source[:20] for source in sources)
     assert not glslang_errors(sources, stage, tmp_path)

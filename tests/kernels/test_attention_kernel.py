@@ -65,6 +65,7 @@ def test_fused_with_shared_keys_and_ragged_heads(compute_device, work_groups):
     check(compute_device, exported_attention(True), feeds(19, 70, key_heads=1), WEIGHTS)
 
 
+@pytest.mark.desktop_limits
 @pytest.mark.parametrize(("head", "dispatches"), [(128, 2), (512, 4)])
 def test_heads_too_wide_to_tile_are_not_fused(compute_device, work_groups, head, dispatches):
     run = feeds(19, 36, head, head)

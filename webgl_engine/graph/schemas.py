@@ -55,6 +55,8 @@ def signature_of(node: Node) -> Signature:
         raise ModelError(
             f"{node.label} uses opset {node.opset} of {domain}; "
             f"the installed onnx knows opsets 1 to {newest}"
+            + ": try `pip install --upgrade onnx`"
+            * (node.opset > newest)
         )
     signature = find_signature(node.op_type, node.domain, node.opset)
     if signature is None:

@@ -87,5 +87,9 @@ def _misfits(array: Array, element: ElementType) -> Array:
     low, high = 0, 1
     if element.kind != "bool":
         low, high = integer_info(element.dtype).min, integer_info(element.dtype).max
-    values = array if array.dtype.kind in "iuO" else array.astype(np.float64)
+    if array.dtype.kind in "iu":
+        # numpy 2.0 can crash when it compares with a number that the array's type cannot hold.
+        own = np.iinfo(array.dtype)
+        return np.asarray((array < max(int(low), own.min)) | (array > min(int(high), own.max)))
+    values = array if array.dtype.kind == "O" else array.astype(np.float64)
     return np.asarray((values < int(low)) | (values >= int(high) + 1) | (values % 1 != 0), bool)

@@ -144,6 +144,9 @@ class GuestContext(Context):
             # This first: it has Mesa draw the glBegin vertices that it still holds, which the
             # conditional rendering of the next test would discard.
             self._state.replace()
+            if self.driver.is_es:
+                # Drivers disagree on which of an extension's state may be asked about.
+                self.gl.take_errors()
             if obstacle := self._query_mode():
                 self._state.restore()
         if obstacle:

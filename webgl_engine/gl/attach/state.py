@@ -13,7 +13,7 @@ from webgl_engine.codegen.program import MAX_TARGETS
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.objects.context import Context
 from webgl_engine.gl.platform import driver
-from webgl_engine.gl.platform.functions import Call, Functions, issue
+from webgl_engine.gl.platform.functions import Call, Function, Functions, issue
 
 TEXTURE_UNITS = 16
 # A result, and two caches.
@@ -91,7 +91,7 @@ class SavedState:
 
 
 def integer_setting(
-    gl: Functions, name: int, setter: Callable[..., Any], *first: int, ours: int | None = None
+    gl: Functions, name: int, setter: Function, *first: int, ours: int | None = None
 ) -> Setting:
     """The integer that glGet knows as `name`, and that `setter(*first, value)` sets."""
     return Setting(
@@ -171,10 +171,14 @@ def _rasterizer(context: Context) -> Iterator[Setting]:
     gl, has = context.gl, context.driver.has
     switches = [GL.CULL_FACE, GL.DITHER, GL.RASTERIZER_DISCARD]
     switches += [GL.FRAMEBUFFER_SRGB] * has(driver.SRGB_SWITCH)
-    switches += [*GL.CLIP_DISTANCES] * has(driver.CLIP_DISTANCES)
     if not context.driver.is_es:
         # NVIDIA restarts primitives even in a draw without indices.
-        switches += [GL.POLYGON_SMOOTH, GL.COLOR_LOGIC_OP, GL.PRIMITIVE_RESTART]
+        switches += [GL.PRIMITIVE_RESTART, GL.POLYGON_SMOOTH, GL.COLOR_LOGIC_OP, *GL.CLIP_DISTANCES]
+    elif has(driver.CLIP_DISTANCES):
+        # Mesa's glGet does not know these on ES.
+        yield from (
+            _asked_switch(gl.IsEnabled, gl.Enable, gl.Disable, x) for x in GL.CLIP_DISTANCES
+        )
     if context.is_compatibility_profile:
         switches += [GL.ALPHA_TEST, GL.POLYGON_STIPPLE]
         yield integer_setting(
@@ -210,12 +214,14 @@ def _rasterizer(context: Context) -> Iterator[Setting]:
 
 def _indexed_switch(gl: Functions, name: int, index: int) -> Setting:
     # NVIDIA's glGet does not report index 0 alone, so only glIsEnabledi will do.
-    def query(place: Any) -> None:
-        ctypes.memmove(place, struct.pack("i", gl.IsEnabledi(name, index) & 0xFF), 4)
+    return _asked_switch(gl.IsEnabledi, gl.Enablei, gl.Disablei, name, index)
 
-    return Setting(
-        [(query, ())], "i", lambda on: [(gl.Enablei if on else gl.Disablei, (name, index))], (0,)
-    )
+
+def _asked_switch(is_on: Function, enable: Function, disable: Function, *which: int) -> Setting:
+    def query(place: Any) -> None:
+        ctypes.memmove(place, struct.pack("i", is_on(*which) & 0xFF), 4)
+
+    return Setting([(query, ())], "i", lambda on: [(enable if on else disable, which)], (0,))
 
 
 def output_settings(gl: Functions, output: int) -> list[Setting]:
@@ -224,7 +230,7 @@ def output_settings(gl: Functions, output: int) -> list[Setting]:
     return [_indexed_switch(gl, GL.BLEND, output), mask]
 
 
-def _colour_mask(getter: Callable[..., Any], setter: Callable[..., Any], *output: int) -> Setting:
+def _colour_mask(getter: Function, setter: Function, *output: int) -> Setting:
     return Setting(
         [(getter, (GL.COLOR_WRITEMASK, *output))],
         "4B",

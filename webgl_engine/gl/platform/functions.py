@@ -14,7 +14,8 @@ _ERROR_NAMES = {getattr(GL, name): f"GL_{name}" for name in _ERRORS}
 _RETURN_POINTERS = {"MapBufferRange", "FenceSync", "GetString", "GetStringi"}
 
 
-Call = tuple[Callable[..., Any], tuple[Any, ...]]
+Function = Callable[..., Any]
+Call = tuple[Function, tuple[Any, ...]]
 
 
 def issue(calls: list[Call]) -> None:

@@ -35,6 +35,10 @@ def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 def decode(tensor: onnx.TensorProto) -> Array:
     """The values inside a message, read-only, in memory that does not keep it alive."""
     with describing(tensor):
+        # Older versions of onnx make up what is missing of values smaller than a byte.
+        is_packed = 0 < element_type(tensor.data_type).bits < 8
+        if is_packed and len(tensor.raw_data or tensor.int32_data) < raw_size(tensor):
+            raise ValueError("there are too few bytes")
         array = onnx.numpy_helper.to_array(tensor)
     array.flags.writeable = False
     return array
