@@ -187,6 +187,9 @@ class GuestContext(Context):
                 return "an occlusion query"
             gl.EndQuery(GL.SAMPLES_PASSED)
             self._query = query
+        if self.driver.renderer.startswith("zink"):
+            # It holds a clear back, and would drop it under the condition below.
+            gl.Flush()
         # No query tells of conditional rendering, but it cannot be begun twice.
         gl.BeginConditionalRender(self._query, GL.QUERY_NO_WAIT)
         if gl.GetError() == GL.INVALID_OPERATION:
