@@ -60,7 +60,7 @@ def test_the_limits_are_stated():
         assert f"| {value:,}" in API or f"| {value >> 20} MiB" in API, value
 
 
-@pytest.mark.parametrize("command", ["info", "check", "run", "bench", "exec"])
+@pytest.mark.parametrize("command", ["info", "check", "run", "bench", "exec", "export"])
 def test_every_option_is_described(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])

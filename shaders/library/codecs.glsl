@@ -60,6 +60,16 @@ uint encode_narrow(float value, int exponent_bits, int mantissa_bits, int specia
 float decode_float16(uint bits) { return decode_narrow(bits, 5, 10, SPECIALS_IEEE); }
 uint encode_float16(float value) { return encode_narrow(value, 5, 10, SPECIALS_IEEE); }
 
+// For the inner loops of products. With the branches of decode_float16, SwiftShader's compiler
+// runs out of memory there.
+vec4 decode_halves(uvec4 bits) {
+    uvec4 code = bits & 0x7FFFu, aligned = code << 13;
+    vec4 value = uintBitsToFloat(aligned + (112u << 23));
+    value = mix(value, vec4(ivec4(code)) * (1.0 / 16777216.0), lessThan(code, uvec4(0x400u)));
+    value = mix(value, uintBitsToFloat(aligned | 0x7F800000u), greaterThan(code, uvec4(0x7BFFu)));
+    return uintBitsToFloat(floatBitsToUint(value) | (bits >> 15) << 31);
+}
+
 float decode_float8_e4m3fn(uint bits) { return decode_narrow(bits, 4, 3, SPECIALS_FN); }
 uint encode_float8_e4m3fn(float value) { return encode_narrow(value, 4, 3, SPECIALS_FN); }
 

@@ -115,6 +115,8 @@ int {{ n }}_row({{ listed("int i#", last) }}) {
     {% endif %}
     {% if x.native %}
     vec4 values = stored;
+    {% elif x.is_half %}
+    vec4 values = decode_halves(stored);
     {% else %}
     {{ x.type4 }} values = {{ x.type4 }}({{ listed(decode(x, "stored[#]"), 4) }});
     {% endif %}

@@ -98,6 +98,7 @@ def test_with_everything_avoided_the_plainest_kernels_run(work_groups, monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.desktop_limits
 def test_it_runs_every_kernel_of_a_gpu(work_groups, monkeypatch, capsys):
     seen, build = set(), steps.render
     monkeypatch.setattr(steps, "render", lambda b: seen.add((b.shader, b.constants)) or build(b))

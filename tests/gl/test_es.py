@@ -5,6 +5,7 @@ test_other_drivers.py runs this again on ES 3.1 and 3.0 without their optional e
 
 import contextlib
 import ctypes
+import dataclasses
 
 import numpy as np
 import pytest
@@ -57,6 +58,24 @@ def test_every_format_is_written_and_read_exactly(es, dtype, channels):
         source = we.Tensor(values[::-1]).to(es)
         data = handler.texture_data(source, Layout("none", channels=channels))
         assert handler.read(data).tobytes() == values[::-1].tobytes()
+
+
+def test_every_half_float_is_read_from_an_integer_texture(es, monkeypatch):
+    without = dataclasses.replace(es.context.capabilities, float_targets=False)
+    monkeypatch.setattr(es.context, "capabilities", without)
+    values = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)[None]
+    program = we.Program(
+        "vec4 compute(int row, int quad) { return get4_x(row, quad); }",
+        {"x": we.Access(Layout.packed(1, half=True), groups=(1, 1), quads=True)},
+        "float32",
+        values.shape,
+        layout=Layout.packed(1),
+        entry="quad",
+    )
+    with we.InferenceHandler(es) as handler:
+        found = handler.read(handler.run(program, [we.Tensor(values)]))
+    np.testing.assert_array_equal(found, values)
+    assert np.signbit(found[0, 1 << 15])
 
 
 def test_half_precision_and_profiles(es):

@@ -63,7 +63,7 @@ def test_kernels_and_frames_pass_on_the_least_es(driver, stage):
     assert driver in chosen["version"] and chosen["stage"] == stage
     assert not (chosen["float_targets"] or chosen["max_buffer_texels"] or chosen["doubles"])
     tests = ["kernels", "codegen/test_accessors.py", "gl/test_es.py", "cli/test_self_test.py"]
-    pytest_on(driver, "-p", "least_device", *tests)
+    pytest_on(driver, "-p", "least_device", "-m", "", *tests)
 
 
 @pytest.mark.slow
@@ -76,10 +76,10 @@ def test_real_models_pass_on_the_least_es(driver):
 @pytest.mark.slow
 @pytest.mark.parametrize("driver", ES_STAGES)
 def test_onnxs_node_tests_pass_on_the_least_es(driver):
-    """Those that need doubles fall back. None may give a wrong result."""
+    """All that pass on the desktop do. Only a need for doubles may send one to the fallback."""
     changes = json.loads(python_on(driver, "-m", "compat.changed_outcomes"))
-    assert set(changes["outcomes"].values()) <= {"cpu"}, changes
-    assert len(changes["outcomes"]) <= 0.03 * changes["passing_on_desktop"]
+    assert changes
+    assert {name: x for name, x in changes.items() if x != ["cpu", "needs doubles"]} == {}
 
 
 @pytest.fixture(params=["compute", "fragment"])

@@ -9,10 +9,17 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from webgl_engine.cli import bench, check, execute, info, run
+from webgl_engine.cli import bench, check, execute, export, info, run
 from webgl_engine.cli.common import FAILURES, Exit, exit_code, say
 
-_COMMANDS = {"info": info, "check": check, "run": run, "bench": bench, "exec": execute}
+_COMMANDS = {
+    "info": info,
+    "check": check,
+    "run": run,
+    "bench": bench,
+    "export": export,
+    "exec": execute,
+}
 _EPILOG = """\
 exit codes: 0 success, 1 results differ, 2 bad arguments or input files, 3 bad model,
 4 unsupported or past a limit, 5 no usable device

@@ -69,7 +69,7 @@ def add_json_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_file_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx file")
     parser.add_argument(
         "--precision",
@@ -77,6 +77,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         default="float32",
         help="how weights and activations are stored (default: %(default)s)",
     )
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """For a command that opens a session."""
+    add_model_file_arguments(parser)
     parser.add_argument(
         "--fallback",
         choices=["cpu", "error"],

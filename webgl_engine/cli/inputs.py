@@ -38,7 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an .npy, .npz, ONNX .pb or image file, or a JSON value such as scales=[0,1,0]; "
         "without a name it feeds the next input",
     )
-    group = parser.add_argument_group("dynamic axes, of images and of made-up inputs")
+    add_size_arguments(parser, "dynamic axes, of images and of made-up inputs")
+    pictures.add_arguments(parser)
+
+
+def add_size_arguments(parser: argparse.ArgumentParser, title: str) -> None:
+    group = parser.add_argument_group(title)
     group.add_argument(
         "--axis",
         type=_sizes,
@@ -55,7 +60,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=N,N,...",
         help="the whole shape of an input, such as x=1,3,224,224",
     )
-    pictures.add_arguments(parser)
 
 
 def _sizes(text: str) -> tuple[str, list[int]]:

@@ -36,11 +36,15 @@ class OpContext:
     So they see shapes and types freely, but values only through `host_value` and `download`.
     """
 
-    def __init__(self, handler: InferenceHandler, *, half: bool = False) -> None:
+    def __init__(
+        self, handler: InferenceHandler, *, half: bool = False, half_tables: bool = False
+    ) -> None:
         self.handler = handler
         self.capabilities = handler.capabilities
         # Whether float32 weights, and the results of the node at hand, are kept in half floats.
         self.half, self.half_results = half, False
+        # Whether the tables that Gather reads are too, as when they have to be downloaded.
+        self.half_tables = half_tables
         # Loop iterations allowed for one value of an "index" or "coordinates" program, and for
         # one call of the other kinds.
         self.iteration_budget = iteration_budget(self.capabilities)

@@ -10,7 +10,7 @@ from webgl_engine.kernels.checks import check_range
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import normalize_axis
-from webgl_engine.tensors.dtypes import NUMBERS, Array, kind_of
+from webgl_engine.tensors.dtypes import FLOAT32, NUMBERS, Array, kind_of
 from webgl_engine.tensors.sizes import divides, same
 from webgl_engine.textures.tensor import View
 
@@ -58,7 +58,9 @@ def take(ctx: OpContext, data: View, indices: View, axis: int = 0) -> View:
 
     inner = prod(data.shape[axis + 1 :])
     by_quads = divides(4, inner) and data.dtype.itemsize <= 4
-    access = Access(None, (axis, 1, data.rank - axis - 1), by_quads)
+    is_table = ctx.half_tables and by_quads and data.dtype == FLOAT32 and ctx.is_weight(data)
+    stored = Layout.packed(data.rank - 1, half=True) if is_table else None
+    access = Access(stored, (axis, 1, data.rank - axis - 1), by_quads)
     inputs: dict[str, Input] = {"data": (data, access), "indices": indices}
     if not by_quads:
         return ctx.compute("indexing/gather", inputs, data.dtype, shape)

@@ -1,17 +1,18 @@
 """Deciding which intermediate results share a texture."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from webgl_engine.codegen.formats import TextureSpec
 from webgl_engine.tensors.sizes import estimate, maximum
 
 Item = TypeVar("Item", bound=Hashable)
+Uses = Sequence[tuple[Sequence[Item], Sequence[Item]]]
+Placement = tuple[list[TextureSpec], dict[Item, int]]
+Planner = Callable[[Uses[Item], Mapping[Item, TextureSpec]], Placement[Item]]
 
 
-def plan_memory(
-    steps: Sequence[tuple[Sequence[Item], Sequence[Item]]], needs: Mapping[Item, TextureSpec]
-) -> tuple[list[TextureSpec], dict[Item, int]]:
+def plan_memory(steps: Uses[Item], needs: Mapping[Item, TextureSpec]) -> Placement[Item]:
     """Place the values in `needs`, given each step's (reads, writes).
 
     Returns the textures to provide and each value's index among them. A texture is free again
@@ -48,6 +49,17 @@ def plan_memory(
         sizes[place].append(exact[value].texels)
     pairs = zip(textures, sizes, strict=True)
     return [spec._replace(texels=maximum(*texels)) for spec, texels in pairs], places
+
+
+def plan_equal_targets(steps: Uses[Item], needs: Mapping[Item, TextureSpec]) -> Placement[Item]:
+    """For WebGL, where the targets of one draw must be of one size. They share only together."""
+    joint = {value: needs[value] for _, writes in steps if len(writes) > 1 for value in writes}
+    textures, places = plan_memory(steps, {x: needs[x] for x in needs if x not in joint})
+    targets, target_places = plan_memory(steps, joint)
+    places |= {value: len(textures) + place for value, place in target_places.items()}
+    for target in targets:
+        textures.append(max(each for each in targets if each[:2] == target[:2]))
+    return textures, places
 
 
 def _closest(free: Collection[TextureSpec], need: TextureSpec) -> TextureSpec | None:

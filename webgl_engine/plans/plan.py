@@ -6,7 +6,7 @@ from typing import NamedTuple
 from webgl_engine.codegen.formats import TextureSpec
 from webgl_engine.codegen.render import Shader
 from webgl_engine.plans.barriers import Barrier, Hazards
-from webgl_engine.plans.memory import plan_memory
+from webgl_engine.plans.memory import Planner, plan_memory
 from webgl_engine.plans.slots import Slot
 from webgl_engine.plans.steps import Launch, Step
 from webgl_engine.tensors.dtypes import Array
@@ -59,7 +59,9 @@ class Filling(NamedTuple):
     scratch: Sequence[TextureSpec]
 
 
-def make_plan(steps: Sequence[Step], outputs: Sequence[Slot]) -> tuple[Plan, list[Slot]]:
+def make_plan(
+    steps: Sequence[Step], outputs: Sequence[Slot], planner: Planner[Slot] = plan_memory
+) -> tuple[Plan, list[Slot]]:
     """The plan of the steps that the outputs depend on, and the slots that it takes as inputs."""
     needed, kept = set(outputs), []
     for step in reversed(steps):
@@ -71,7 +73,7 @@ def make_plan(steps: Sequence[Step], outputs: Sequence[Slot]) -> tuple[Plan, lis
     inputs = list({slot: None for step in kept for slot in step.reads if slot not in written})
     numbers = {slot: number for number, slot in enumerate([*inputs, *outputs])}
     temporaries = {slot: spec for slot, spec in written.items() if slot not in numbers}
-    scratch, places = plan_memory([(step.reads, step.writes) for step in kept], temporaries)
+    scratch, places = planner([(step.reads, step.writes) for step in kept], temporaries)
     numbers |= {slot: len(numbers) + place for slot, place in places.items()}
 
     hazards, commands = Hazards(), list[Command]()

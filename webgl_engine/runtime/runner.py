@@ -45,12 +45,12 @@ class GraphRunner:
         self._constants = ChainMap(own) if outer is None else outer.new_child(own)
         self._prologue = Prologue(graph, ctx) if self._is_main else None
         nodes = (self._prologue.rest if self._prologue else graph).nodes
-        self._instructions = list(map(self._bind, nodes))
+        self.instructions = list(map(self._bind, nodes))
         # By the position of their first node.
         self._stretches = collections.defaultdict[int, Stretch](Stretch)
 
         needed = set(graph.outputs)
-        for instruction in reversed(self._instructions):
+        for instruction in reversed(self.instructions):
             touched = {*instruction.reads, *instruction.node.outputs}
             instruction.last_reads = list(touched - needed)
             needed.update(instruction.reads)
@@ -61,10 +61,13 @@ class GraphRunner:
         values = {name: value for name, value in values.items() if name in self._needed}
         if self._ctx.handler.tape is not None:
             # A subgraph becomes part of the recording that is under way.
-            for instruction in self._instructions:
+            for instruction in self.instructions:
                 instruction.run(values)
         else:
             values = self._replay(values)
+        return self.outputs_among(values)
+
+    def outputs_among(self, values: dict[str, Value]) -> list[Value]:
         return [values[n] if n in values else self._constants[n] for n in self.graph.outputs]
 
     def _bind(self, node: Node) -> Instruction:
@@ -82,9 +85,9 @@ class GraphRunner:
             signature, record = RunSignature(values), functools.partial(self.record, position)
             recording, sized = self._stretches[position].find(signature, record)
             values = recording.replay(self._ctx, sized, signature.storages)
-            if recording.end == len(self._instructions):
+            if recording.end == len(self.instructions):
                 return values
-            self._instructions[recording.end].run(values)
+            self.instructions[recording.end].run(values)
             position = recording.end + 1
 
     def record(
@@ -98,8 +101,8 @@ class GraphRunner:
             with symbols_in_use(is_symbolic(*sizes)), handler.recording(tape):
                 values, inputs = numbers.stand_ins(sizes, tape)
                 with contextlib.suppress(NeedsResults):
-                    while position < len(self._instructions):
-                        self._instructions[position].run(values)
+                    while position < len(self.instructions):
+                        self.instructions[position].run(values)
                         position += 1
                     if self._is_main:
                         handler.label = "outputs"

@@ -1,5 +1,6 @@
 """Opening a model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import onnx
@@ -50,10 +51,16 @@ class Model:
     metadata: ModelMetadata
 
 
-def load_model(source: Snapshot | ModelSource, overridden: frozenset[str] = frozenset()) -> Model:
+def load_model(
+    source: Snapshot | ModelSource,
+    overridden: frozenset[str] = frozenset(),
+    edit: Callable[[onnx.GraphProto], None] | None = None,
+) -> Model:
     """Read and check a model. The `overridden` initializers become ordinary inputs."""
     snapshot = source if isinstance(source, Snapshot) else Snapshot.of(Source(source))
     proto = snapshot.parse()
+    if edit:
+        edit(proto.graph)
     stored = {tensor.name for tensor in proto.graph.initializer}
     stored.update(sparse.values.name for sparse in proto.graph.sparse_initializer)
     stored.update(literals_of(proto.graph.node))

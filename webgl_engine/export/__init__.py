@@ -1,0 +1,1 @@
+"""A model as files that a web page runs on WebGL 2."""
