@@ -17,7 +17,7 @@ from benchmarks import timing
 from benchmarks.workloads import MODELS, Array, Case, prepare
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.codegen.program import Access
-from webgl_engine.kernels import tilings
+from webgl_engine.kernels import pixel_blocks, tilings
 from webgl_engine.kernels.matmul import matmul
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.tensors.dtypes import FLOAT32
@@ -98,7 +98,7 @@ def main() -> None:
             case = Case(cache, model, 1)
             prepare([case])
             blocks = model_ms(device, case)
-            with forcing(tilings.PLAIN):
+            with forcing(tilings.PLAIN), mock.patch.object(pixel_blocks, "pays", lambda *_: False):
                 plain = model_ms(device, case)
             print(f"{MODELS[model]}: {blocks:.1f} ms, plain {plain:.1f} ms ({plain / blocks:.2f}x)")
 

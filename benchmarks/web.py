@@ -60,7 +60,7 @@ def compare(name: str, renderer: str, runs: int) -> str:
         (weights,) = SITE.glob("export/weights-*" if peer == "webgl-engine" else "model.onnx")
         zipped = sum(len(gzip.compress(part)) for part in code)
         sizes = [size / 1000 for size in (sum(map(len, code)), zipped, weights.stat().st_size)]
-        rows.append([peer, *map(cell, (found["ms"], ratio, float(error), *sizes))])
+        rows.append([peer, *map(cell, (float(found["ms"]), ratio, float(error), *sizes))])
     return markdown(f"{name} on {answer['renderer']}, ORT Web {answer['version']}", rows)
 
 

@@ -130,11 +130,26 @@ def test_winograd_on_awkward_sizes(compute_device, small_winograd, pads):
     assert "winograd/outputs" in shaders_of(compute_device, nodes, runs[0], weights)
 
 
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 0, 0, 0], [3, 0, 1, 2]], ids=str)
+@pytest.mark.parametrize(("channels", "outputs"), [(6, 13), (3, 1), (8, 6)])
+def test_3x3_conv_on_awkward_sizes(device, pads, channels, outputs):
+    nodes = [node("Conv", "x w b", "c", pads=pads), node("Mul", "c z", "m"), node("Relu", "m")]
+    weights = {"w": normal(outputs, channels, 3, 3), "b": normal(outputs)}
+    runs = []
+    for batch, height, width in [(3, 13, 9), (1, 6, 6), (2, 3, 3), (2, 7, 31)]:
+        sides = height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2
+        x, z = normal(batch, channels, height, width), normal(batch, outputs, *sides)
+        runs.append({"x": x, "z": z})
+    check(device, nodes, runs, weights)
+    in_blocks = "pixel_blocks/sums" in shaders_of(device, nodes, runs[0], weights)
+    assert in_blocks == (device.stage == "fragment")
+
+
 @pytest.mark.parametrize("outlier", [1e30, np.nan, np.inf])
-def test_winograd_keeps_an_outlier_to_its_own_windows(compute_device, small_winograd, outlier):
+def test_3x3_conv_keeps_an_outlier_to_its_own_windows(device, small_winograd, outlier):
     conv, weights = node("Conv", "x w", pads=[1] * 4), {"w": normal(4, 4, 3, 3)}
     x = normal(1, 4, 9, 9)
-    with we.InferenceSession(make_model(conv, {"x": x}, weights), device=compute_device) as session:
+    with we.InferenceSession(make_model(conv, {"x": x}, weights), device=device) as session:
         (clean,) = session.run(None, {"x": x})
         x[0, 1, 4, 5] = outlier
         (spoilt,) = session.run(None, {"x": x})

@@ -88,6 +88,10 @@ def _products(capabilities: Capabilities) -> Iterator[Case]:
         conv = f"r = MaxPool<kernel_shape=[1,1]>(z); c = Conv<pads={[side // 2] * 4}>(x, w, b)"
         for name, epilogue in _EPILOGUES.items():
             models[f"{side}x{side} Conv, {name}"] = Model(f"{conv}; {epilogue}", feeds, weights)
+    if capabilities.stage == "fragment":
+        # There a 3x3 Conv has a kernel of its own, unless it has strides.
+        weights, text = {"w": _normal(20, 6, 3, 3)}, "y = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w)"
+        models["3x3 Conv with strides"] = Model(text, {"x": _normal(1, 6, 17, 16)}, weights)
     choices: dict[str, tuple[str, ...]] = {"blocks": (), "": ("blocks",)}
     if capabilities.stage == "compute":
         names = [tiling.name for tiling in tilings.candidates(capabilities)]

@@ -5,7 +5,7 @@ from math import prod
 from webgl_engine.codegen.layouts import Layout, quads
 from webgl_engine.codegen.program import BY_AXES, Access, Uniform
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels import winograd
+from webgl_engine.kernels import pixel_blocks, winograd
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.matmul import multiply_rows
 from webgl_engine.kernels.op_context import OpContext
@@ -50,6 +50,8 @@ def convolve(
         return _pointwise(ctx, x, w, window, dtype, shape, epilogue)
     if groups == 1 and winograd.pays(ctx, x, w, window):
         return winograd.convolve(ctx, x, w, window, epilogue)
+    if groups == 1 and pixel_blocks.pays(ctx, x, window, dtype):
+        return pixel_blocks.convolve(ctx, x, w, window, dtype, epilogue)
 
     spatial = range(3, x.rank + 1)
     x = ctx.reshape(x, (x.shape[0], groups, channels, *x.shape[2:]))
