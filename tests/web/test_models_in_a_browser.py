@@ -36,6 +36,8 @@ def trained(tmp_path_factory):
     add("minilm", minilm, tokens)
     add("minilm-halves", minilm, tokens, 5e-3, half=True)
     add("minilm-4-bits", small := in_four_bits(minilm, "MatMulNBits"), tokens)
+    # Its table of levels has one value in a texel.
+    add("minilm-nf4", in_four_bits(minilm, "nf4"), tokens)
     page = real_models.printed([" ".join(real_models.SENTENCES)], 160, 256)
     add("ocr", real_models.packaged_model("detect"), page)
     assert wanted["minilm-4-bits"][2] < 1.05 * small.ByteSize()
