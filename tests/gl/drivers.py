@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -66,7 +67,9 @@ def python_on(driver, *arguments):
         "PYTHONPATH": os.pathsep.join(map(str, (Path(__file__).parent, ROOT / "tests"))),
     }
     Path(environment["MESA_SHADER_CACHE_DIR"]).mkdir(parents=True, exist_ok=True)
-    return run(sys.executable, *arguments, cwd=ROOT / "tests", env=environment).stdout
+    printed = run(sys.executable, *arguments, cwd=ROOT / "tests", env=environment).stdout
+    # Mesa prints this of some extensions, and yet takes them off its list.
+    return re.sub(r"Warning: extension '\w+' cannot be disabled\n", "", printed)
 
 
 def pytest_on(driver, *arguments):

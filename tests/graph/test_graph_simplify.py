@@ -174,3 +174,12 @@ def test_random_nodes_and_signed_zeros_are_no_duplicates():
         a = RandomNormalLike(x)  b = RandomNormalLike(x)  c = Div(x, plus)  d = Div(x, minus)
         y = Concat<axis = 0>(a, b, c, d) }"""
     assert len(optimized(parse(text, plus=np.float32(0), minus=np.float32(-0.0))).nodes) == 5
+
+
+@pytest.mark.parametrize(("scale", "last"), [(0.3, "Transpose"), ([0.3, 0.7], "QuantizeLinear")])
+def test_quantising_with_one_scale_moves_before_a_view(scale, last):
+    text = """g (int8[2, 3] x) => (y) {
+        a = DequantizeLinear(x, step)  b = Transpose(a)  y = QuantizeLinear(b, scale) }"""
+    model = parse(text, step=np.float32(2), scale=np.float32(scale))
+    graph = optimized(model, {"x": np.int8([[1, 2, 3], [-4, 50, 6]])})
+    assert operators(graph)[-1] == last

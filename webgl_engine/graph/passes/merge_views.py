@@ -54,6 +54,22 @@ def delay_expand(editor: Editor, node: Node) -> list[Node] | None:
     return [early, late] if editor.has_shader(late) else None
 
 
+def requantize_first(editor: Editor, node: Node) -> list[Node] | None:
+    """onnxruntime's optimiser leaves a view between two roundings, which could otherwise fuse."""
+    if not editor.matches(node, "QuantizeLinear"):
+        return None
+    view = editor.private_producer(node.inputs[0], "Reshape", "Transpose")
+    if view is None or not editor.private_producer(view.inputs[0], "DequantizeLinear"):
+        return None
+    dtype = editor.graph.dtypes.get(node.outputs[0])
+    if dtype is None or any(editor.scalar(name, 0) is None for name in node.inputs[1:] if name):
+        return None
+    steps = editor.new_value(node.outputs[0], dtype, editor.graph.shapes.get(view.inputs[0]))
+    early = replace(node, inputs=[view.inputs[0], *node.inputs[1:]], outputs=[steps])
+    late = replace(view, inputs=[steps, *view.inputs[1:]], outputs=node.outputs)
+    return [early, late] if editor.has_shader(late) else None
+
+
 def _new_axes(editor: Editor, node: Node) -> Array | None:
     """For each axis of an Unsqueeze's result, whether the node added it."""
     axes = editor.small_array(node.inputs[1]) if node.inputs[1:] else node.attributes["axes"]

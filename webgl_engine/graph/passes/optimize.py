@@ -24,7 +24,12 @@ from webgl_engine.graph.passes.mark_caches import mark_caches
 from webgl_engine.graph.passes.mark_half_results import mark_half_results
 from webgl_engine.graph.passes.merge_duplicates import MergeDuplicates
 from webgl_engine.graph.passes.merge_projections import merge_projections
-from webgl_engine.graph.passes.merge_views import delay_expand, merge_transposes, merge_unsqueezes
+from webgl_engine.graph.passes.merge_views import (
+    delay_expand,
+    merge_transposes,
+    merge_unsqueezes,
+    requantize_first,
+)
 from webgl_engine.graph.passes.simplify_shapes import ShapeRules
 from webgl_engine.graph.passes.spell_out_quantization import (
     SpellOutQuantization,
@@ -58,7 +63,7 @@ def _optimize(editor: Editor, fuse: bool) -> None:
                 _optimize(Editor(subgraph, editor.support, editor), fuse)
     if fuse:
         editor.sweep(fold_padding, fold_batch_norm, fold_channel_arithmetic, FuseNormalization())
-        editor.sweep(fuse_attention, fuse_count)
+        editor.sweep(fuse_attention, fuse_count, requantize_first)
         merge_projections(editor)
         editor.sweep(SpellOutQuantization(), centre_conv_operands, _fold_unless_widened)
     if widen_halves(editor):
