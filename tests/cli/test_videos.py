@@ -240,9 +240,17 @@ def test_without_pyav_the_error_names_the_extra(job, monkeypatch):
     assert "webgl-engine[video]" in job("in.mp4", 2)[1]
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background jobs ignore Ctrl-C, and so would the processes that they start."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_run_leaves_no_broken_file(job, how):
+def test_an_interrupted_run_leaves_no_broken_file(job, ctrl_c, how):
     save_video("in.mp4", range(0, 12_000, 40), (160, 120), "mpeg4")
     shutil.copy(UPSCALER, "m.onnx")
     line = [sys.executable, "-m", "webgl_engine", "run", "m.onnx", "in.mp4", "-o", "out.mp4"]
