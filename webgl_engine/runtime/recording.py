@@ -154,9 +154,7 @@ class Recording:
         textures, uploaded = self._textures.copy(), []
         for (place, number), slot in zip(self._sources.items(), sized.uploads, strict=True):
             storage = storages[number]
-            data = storage.home or handler.allocate(
-                TextureData.like(slot), storage.view(), brief=True
-            )
+            data = storage.home or handler.feed(slot, storage)
             uploaded.append(data)
             textures[place] = data.name
         sampled, results = {textures[place] for place in self._sources}, []

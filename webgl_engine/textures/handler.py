@@ -19,6 +19,7 @@ from webgl_engine.errors import ClosedError, DeviceError, InvalidArgumentError
 from webgl_engine.gl.objects.commands import CommandList
 from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.plans.plan import Filling, Plan, make_plan
+from webgl_engine.plans.slots import Slot
 from webgl_engine.plans.steps import Operand, build_step
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import INT32, INT64, Array, DType, Shape, as_dtype
@@ -142,6 +143,12 @@ class InferenceHandler:
         number = self.manager.allocate(self._owner, data, values, pooled=not is_weight, brief=brief)
         data.lease, data.awaits_upload = Lease(self.device, number), False
         return data
+
+    def feed(self, slot: Slot, storage: Storage) -> TextureData:
+        """Upload all of a storage on the host, for one run."""
+        values = slot.layout.arrange(storage.array().reshape(storage.shape))
+        number = self.manager.allocate(self._owner, slot, values, pooled=True, brief=True)
+        return TextureData.like(slot, Lease(self.device, number))
 
     def hand_over(self, tensor: View, verdicts: Sequence[Verdict] = ()) -> View:
         """The tensor in a texture that outlives the handler, and follows no later change."""

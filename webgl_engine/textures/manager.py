@@ -251,10 +251,10 @@ class TensorManager:
         return tensor_id in self._entries
 
     def _pool(self, owner: Hashable) -> Pool:
-        if owner not in self._pools:
-            self._pools[owner] = Pool(self._context, self._context.capabilities.max_texture_size)
-            self._host_arrays[self._pools[owner]] = HostArrays()
-        return self._pools[owner]
+        if (pool := self._pools.get(owner)) is None:
+            pool = Pool(self._context, self._context.capabilities.max_texture_size)
+            self._pools[owner], self._host_arrays[pool] = pool, HostArrays()
+        return pool
 
     def _entry(self, tensor_id: int) -> _Entry:
         if tensor_id not in self._entries:

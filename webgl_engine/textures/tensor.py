@@ -94,12 +94,13 @@ class TextureData(Slot):
 
     def _texture(self) -> Texture:
         tensor_id = self.live_id
-        return cast(Lease, self.lease).device.manager.texture(tensor_id)
+        assert self.lease is not None
+        return self.lease.device.manager.texture(tensor_id)
 
     @classmethod
-    def like(cls, slot: Slot) -> "TextureData":
+    def like(cls, slot: Slot, lease: Lease | None = None) -> "TextureData":
         """Room for the same kind of tensor."""
-        return cls(slot.dtype, slot.shape, slot.layout, slot.spec)
+        return cls(slot.dtype, slot.shape, slot.layout, slot.spec, lease)
 
     def of(self, tensor: "View", layout: Layout) -> "TextureData":
         """The same texture, as that of a tensor which it holds from its start."""
