@@ -116,8 +116,9 @@ def main() -> int:
     args.output.mkdir(parents=True, exist_ok=True)
     results = Results(args.output / "results.json")
     by_model = [
-        [Case(args.cache.resolve(), model, n) for n in ([1] if model == "matmul" else args.batches)]
-        for model in args.models
+        [Case(args.cache.resolve(), name, n) for n in (args.batches if model.batched else [1])]
+        for name, model in MODELS.items()
+        if name in args.models
     ]
     print(f"Preparing the models in {args.cache}", flush=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -100,7 +100,9 @@ def main() -> None:
             blocks = model_ms(device, case)
             with forcing(tilings.PLAIN), mock.patch.object(pixel_blocks, "pays", lambda *_: False):
                 plain = model_ms(device, case)
-            print(f"{MODELS[model]}: {blocks:.1f} ms, plain {plain:.1f} ms ({plain / blocks:.2f}x)")
+            print(
+                f"{MODELS[model].title}: {blocks:.1f} ms, plain {plain:.1f} ms ({plain / blocks:.2f}x)"
+            )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.timing import SECONDS_TO_SPEED_UP, Work
 from benchmarks.worker import Fields, Unavailable
-from benchmarks.workloads import IMAGE_MODELS, Array, Case, Feeds
+from benchmarks.workloads import Array, Case, Feeds
 
 Precision = Literal["float32", "float16"]
 
@@ -149,7 +149,7 @@ class Ncnn(Peer):
 
     @staticmethod
     def supports(case: Case) -> bool:
-        return case.batch == 1 and case.model in IMAGE_MODELS
+        return case.batch == 1 and case.model in ("resnet50", "mobilenetv2", "vit")
 
     def run(self, feeds: Feeds) -> Array:
         image = feeds["image"][0]

@@ -68,10 +68,10 @@ def tables(records: list[Fields]) -> str:
 
 
 def draw_chart(records: list[Fields], path: Path) -> None:
-    """One panel per model and batch size, with a bar per peer."""
+    """One panel per batched model and batch size, with a bar per peer."""
     from matplotlib.figure import Figure
 
-    timed = [r for r in records if "numpy_ms" in r and r["model"] != "matmul"]
+    timed = [r for r in records if "numpy_ms" in r and MODELS[r["model"]].batched]
     if not timed:
         return
     peers = [peer for peer in PEERS if any(r["peer"] == peer for r in timed)]
@@ -105,8 +105,8 @@ def draw_chart(records: list[Fields], path: Path) -> None:
 
 
 def _label(record: Fields) -> str:
-    name = MODELS[record["model"]]
-    return name if record["model"] == "matmul" else f"{name}, batch {record['batch']}"
+    model = MODELS[record["model"]]
+    return f"{model.title}, batch {record['batch']}" if model.batched else model.title
 
 
 def _by_case(records: list[Fields], field: str) -> dict[str, dict[str, float]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,16 +11,35 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Feeds = dict[str, Array]
 
-MODELS = {
-    "resnet50": "ResNet-50",
-    "mobilenetv2": "MobileNetV2",
-    "minilm": "MiniLM",
-    "vit": "ViT-B/16",
-    "matmul": "MatMul 4096",
-}
-IMAGE_MODELS = ("resnet50", "mobilenetv2", "vit")
 MATMUL_SIDE = 4096
 TOKENS = 128
+
+
+class Model(NamedTuple):
+    """`shape` is that of one item of its input. Unless `batched`, it only ever gets one."""
+
+    title: str
+    shape: tuple[int, ...] = (3, 224, 224)
+    batched: bool = False
+
+    @property
+    def takes_images(self) -> bool:
+        return len(self.shape) == 3
+
+
+MODELS = {
+    "resnet50": Model("ResNet-50", batched=True),
+    "mobilenetv2": Model("MobileNetV2", batched=True),
+    "minilm": Model("MiniLM", (TOKENS,), batched=True),
+    "vit": Model("ViT-B/16", batched=True),
+    "convnext": Model("ConvNeXt-T"),
+    "efficientnet": Model("EfficientNet-B0"),
+    "unet": Model("U-Net", (3, 256, 256)),
+    "whisper": Model("Whisper-tiny encoder", (80, 3000)),
+    "upscaler": Model("Upscaler", (3, 360, 640)),
+    "lstm": Model("LSTM", (200, 256)),
+    "matmul": Model("MatMul 4096", (MATMUL_SIDE, MATMUL_SIDE)),
+}
 
 
 @dataclass(frozen=True)
@@ -35,16 +54,19 @@ class Case:
         return self.cache / f"{self.model}{suffix}"
 
     def feeds(self) -> Feeds:
-        rng = np.random.default_rng([self.batch, TOKENS])
+        rng, model = np.random.default_rng([self.batch, TOKENS]), MODELS[self.model]
         if self.model == "matmul":
-            return {name: rng.standard_normal((MATMUL_SIDE,) * 2, np.float32) for name in "ab"}
+            return {name: rng.standard_normal(model.shape, np.float32) for name in "ab"}
         if self.model == "minilm":
             ids = rng.integers(1000, 30000, (self.batch, TOKENS))
             mask = np.ones_like(ids)
             mask[1::2, TOKENS * 3 // 4 :] = 0
             return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        if not model.takes_images:
+            return {"features": rng.standard_normal((self.batch, *model.shape), np.float32)}
         # Tinted blocks under the noise, so that pooling leaves each image an answer of its own.
-        blocks = rng.standard_normal((self.batch, 3, 4, 4), np.float32).repeat(56, 2).repeat(56, 3)
+        blocks = rng.standard_normal((self.batch, 3, 4, 4), np.float32)
+        blocks = blocks.repeat(model.shape[1] // 4, 2).repeat(model.shape[2] // 4, 3)
         return {"image": blocks + rng.standard_normal(blocks.shape, np.float32)}
 
     def reference_file(self, call: int = 0) -> Path:
