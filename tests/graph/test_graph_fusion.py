@@ -214,3 +214,34 @@ def test_layers_that_share_weights_still_share_them():
         parse(text, wa=normal(40, 40) / 6, wb=normal(40, 40) / 6), {"x0": normal(1, 40)}
     )
     assert [c.shape for c in graph.constants.values() if len(c.shape) == 2] == [(40, 80)]
+
+
+def test_a_projection_without_a_bias_and_a_scaled_one_join_the_others():
+    text = """g (float[6, 40] x) => (y) {
+        a = MatMul(x, wq)  b = Add(a, bq)  c = Mul(b, scale)  d = Reshape(c, heads)
+        q = Transpose<perm = [1, 0, 2]>(d)
+        e = MatMul(x, wk)  f = Reshape(e, heads)  k = Transpose<perm = [1, 2, 0]>(f)
+        g = MatMul(x, wv)  h = Add(g, bv)  i = Reshape(h, heads)  v = Transpose<perm = [1, 0, 2]>(i)
+        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
+    weights = {f"w{name}": normal(40, 8) / (6 + n) for n, name in enumerate("qkv")}
+    numbers = {"bq": normal(8), "bv": -normal(8), "scale": np.float32(0.25), "heads": [6, 2, 4]}
+    graph = optimized(parse(text, **weights, **numbers), {"x": normal(6, 40)})
+    assert outline(graph)[:2] == ["MatMul+Add", "Split"]
+    assert graph.nodes[-1].attributes["scale"] == 0.25
+
+
+TURNED = "c = Conv(x, point)  t = Transpose<perm = [0, 2, 3, 1]>(c)"
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "host"),
+    [
+        (f"{TURNED}  a = Add(gain, t)  m = Mul(a, half)  y = Relu(m)", "y", "Conv+Add+Mul+Relu"),
+        (f"{TURNED}  r = Transpose<perm = [0, 2, 3, 1]>(x)  y = Sub(r, t)", "y", "Conv+Sub"),
+        (f"{TURNED}  y = Mul(t, t)", "y", "Conv"),
+        (f"{TURNED}  y = Relu(t)", "y, t", "Conv"),
+        (f"{TURNED}  y = Relu(t)", "y, c", "Conv"),
+    ],
+)
+def test_an_epilogue_reaches_past_a_transpose(body, outputs, host):
+    assert [step for step in convolutional(body, outputs) if step.startswith("Conv")] == [host]

@@ -88,9 +88,12 @@ class Editor:
         return node.op_type in op_types and plain and self.has_shader(node)
 
     def producer(self, name: str, *op_types: str) -> Node | None:
-        """The node that the sweep has passed and that computes the value, if it `matches`."""
+        """The node that the sweep has passed and that computes the value, if it `matches`.
+
+        With no `op_types`, any standard operator will do.
+        """
         node = self._producers.get(name)
-        return node if node is not None and self.matches(node, *op_types) else None
+        return node if node and self.matches(node, *op_types or [node.op_type]) else None
 
     def private_producer(self, name: str, *op_types: str, uses: int = 1) -> Node | None:
         """The same, provided that the value is read no more than `uses` times."""

@@ -8,7 +8,7 @@ The mask may be omitted, and each factor has one element. `zero_masked_rows` sta
 `Where(IsNaN(p), 0, p)` after the Softmax.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from webgl_engine.graph.ir import FUSED_DOMAIN, Node
 from webgl_engine.graph.passes.editor import Editor, either_order
@@ -25,17 +25,27 @@ class _Scaling:
     editor: Editor
     scale: float = 1.0
     factors: list[str] = field(default_factory=list)
+    # Copies of the views that followed a scaling.
+    views: list[Node] = field(default_factory=list)
 
-    def strip(self, name: str) -> str:
+    def strip(self, name: str, *, constants_only: bool = False) -> str:
         """The value as it was before it was scaled."""
         while node := self.editor.private_producer(name, "Mul", "Div"):
-            inner = self._absorb(node)
+            inner = self._absorb(node, constants_only)
             if inner is None:
                 break
             name = inner
-        return name
+        view = self.editor.private_producer(name, "Reshape", "Transpose")
+        if view is None or name not in self.editor.graph.dtypes:
+            return name
+        source, graph = self.strip(view.inputs[0], constants_only=True), self.editor.graph
+        if source == view.inputs[0]:
+            return name
+        unscaled = self.editor.new_value(name, graph.dtypes[name], graph.shapes.get(name))
+        self.views.append(replace(view, inputs=[source, *view.inputs[1:]], outputs=[unscaled]))
+        return unscaled
 
-    def _absorb(self, node: Node) -> str | None:
+    def _absorb(self, node: Node, constants_only: bool) -> str | None:
         editor = self.editor
         divides = node.op_type == "Div"
         for value, multiplier in either_order(node)[: 1 if divides else 2]:
@@ -47,7 +57,7 @@ class _Scaling:
                 if 1 / _MAX_SCALE < abs(scale) < _MAX_SCALE:
                     self.scale = scale
                     return value
-            elif not divides:
+            elif not (divides or constants_only):
                 self.factors.append(multiplier)
                 return value
         return None
@@ -78,7 +88,7 @@ def fuse_attention(editor: Editor, node: Node) -> list[Node] | None:
         attributes = {"scale": scaling.scale, "zero_masked_rows": int(guarded is not None)}
         inputs = [q, k, v, mask, *scaling.factors]
         fused = Node("Attention", inputs, node.outputs, attributes, FUSED_DOMAIN, 1, node.name)
-        return [fused] if editor.has_shader(fused) else None
+        return [*scaling.views, fused] if editor.has_shader(fused) else None
     return None
 
 

@@ -33,7 +33,7 @@ def merge_projections(editor: Editor) -> None:
         for name in node.reads():
             readers[name].append(node)
 
-    siblings: defaultdict[tuple[str, Hashable, bool], list[_Projection]] = defaultdict(list)
+    siblings: defaultdict[tuple[str, Hashable], list[_Projection]] = defaultdict(list)
     for node in graph.nodes:
         weights = editor.matches(node, "MatMul") and editor.constants.get(node.inputs[1])
         if weights and len(weights.shape) == 2 and all(weights.shape):
@@ -41,7 +41,7 @@ def merge_projections(editor: Editor) -> None:
             followers = readers[found.last.outputs[0]]
             # An activation is better off as the MatMul's epilogue than behind a Split.
             if not any(n and editor.support.is_elementwise(n, graph) for n in followers):
-                siblings[node.inputs[0], joining_key(weights), bool(found.bias)].append(found)
+                siblings[node.inputs[0], joining_key(weights)].append(found)
 
     replacements: dict[Node, list[Node]] = {}
     for group in siblings.values():
@@ -68,17 +68,18 @@ def _merge(editor: Editor, group: list[_Projection]) -> list[Node] | None:
     shape = (*narrow[:-1], sum(widths)) if narrow else None
 
     wide = editor.new_value(hint, dtype, shape)
-    weights = _join(editor, [item.product.inputs[1] for item in group])
+    weights = editor.name_of(joined([editor.constants[item.product.inputs[1]] for item in group]))
     nodes = [replace(first.product, inputs=[first.product.inputs[0], weights], outputs=[wide])]
-    if first.bias:
-        inputs = [wide, _join(editor, [item.bias for item in group])]
+    if biased := next((item for item in group if item.bias), None):
+        # Adding -0 changes no value, not even the sign of a zero.
+        biases = [
+            editor.constants[item.bias] if item.bias else held(np.full(item.width, -0.0, dtype))
+            for item in group
+        ]
+        inputs = [wide, editor.name_of(joined(biases))]
         wide = editor.new_value(hint, dtype, shape)
-        nodes.append(replace(first.last, inputs=inputs, outputs=[wide]))
+        nodes.append(replace(biased.last, inputs=inputs, outputs=[wide]))
     sizes = editor.new_constant(f"{hint}/sizes", held(np.array(widths, INT64)))
     outputs = [item.last.outputs[0] for item in group]
     split = Node("Split", [wide, sizes], outputs, {"axis": -1}, opset=_SPLIT_OPSET)
     return [*nodes, split] if editor.has_shader(split) else None
-
-
-def _join(editor: Editor, names: list[str]) -> str:
-    return editor.name_of(joined([editor.constants[name] for name in names]))

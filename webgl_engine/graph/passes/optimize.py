@@ -31,6 +31,7 @@ from webgl_engine.graph.passes.merge_views import (
     requantize_first,
 )
 from webgl_engine.graph.passes.simplify_shapes import ShapeRules
+from webgl_engine.graph.passes.sink_transposes import SinkTransposes
 from webgl_engine.graph.passes.spell_out_quantization import (
     SpellOutQuantization,
     centre_conv_operands,
@@ -69,6 +70,7 @@ def _optimize(editor: Editor, fuse: bool) -> None:
     if widen_halves(editor):
         editor.sweep(fold_constants)
     if fuse:
+        editor.sweep(SinkTransposes())
         fuse_elementwise(editor)
     fuse_linear(editor, neighbours=fuse)
     remove_unused(editor.graph)
