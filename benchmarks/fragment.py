@@ -101,7 +101,8 @@ def main() -> None:
             with forcing(tilings.PLAIN), mock.patch.object(pixel_blocks, "pays", lambda *_: False):
                 plain = model_ms(device, case)
             print(
-                f"{MODELS[model].title}: {blocks:.1f} ms, plain {plain:.1f} ms ({plain / blocks:.2f}x)"
+                MODELS[model].title,
+                f"{blocks:.1f} ms, plain {plain:.1f} ms ({plain / blocks:.2f}x)",
             )
 
 

@@ -42,13 +42,22 @@ float score_of(int line, int key) {
     return score{{ " + get_mask(row, 0, key)" if "mask" in inputs }};
 }
 
+{% if appends %}
+void append(int line, int lane, vec4 key, vec4 value) {
+    if (lane < HEAD_QUADS) store_keys(line * HEAD_QUADS + lane, key);
+    if (lane < VALUE_QUADS) store_values(line * VALUE_QUADS + lane, value);
+}
+{% endif %}
+
 void compute(int group) {
     int id = int(gl_LocalInvocationID.x), lane = id % LANES, keys = k_shape[1];
-    int part = {{ "group / q_shape[0]" if split else "0" }}, start = part * span;
+    int part = is_split == 1 ? group / q_shape[0] : 0, start = part * span;
     row = group - part * q_shape[0], team = id / LANES;
     key_quad = min(lane, HEAD_QUADS - 1), value_quad = min(lane, VALUE_QUADS - 1);
     key_start = k_row(row, 0), value_start = v_row(row, 0);
-    end = min(start + span, keys{{ " - 1" if appends }});
+    // Where the new key belongs, if there is one.
+    int last = {{ "get_lengths(row / (q_shape[0] / lengths_shape[0]))" if "lengths" in inputs else "keys - 1" }};
+    end = min(start + span, last{{ " + 1" if not appends }});
     fetch(start);
 
     vec4 new_value = vec4(0);
@@ -63,8 +72,8 @@ void compute(int group) {
         new_value = get4_new_v(line, value_quad);
         products[KEYS][lane] = dot(own, new_key);
         if (part == 0 && row == line * sharing) {
-            if (lane < HEAD_QUADS) store_keys((first_line + line) * HEAD_QUADS + lane, new_key);
-            if (lane < VALUE_QUADS) store_values((first_line + line) * VALUE_QUADS + lane, new_value);
+            append(first_line + line - (keys - 1 - last) * new_k_shape[0], lane, new_key, new_value);
+            if (last < keys - 1) append(first_line + line, lane, vec4(0), vec4(0));
         }
 {% endif %}
         query[lane] = own;
@@ -101,7 +110,7 @@ void compute(int group) {
     barrier();
     if (id < VALUE_QUADS) {
         float sink = {{ "part == 0 ? get_sinks(row) : " if "sinks" in inputs }}-INFINITY;
-        float newest = {{ "part == 0 ? score_of(KEYS, keys - 1) : " if appends }}-INFINITY;
+        float newest = {{ "part == 0 ? score_of(KEYS, last) : " if appends }}-INFINITY;
         peak = max(sink, newest);
         for (int other = 0; other < TEAMS; other++) peak = max(peak, peaks_and_totals[other].x);
         total = weight_of(sink, peak) + weight_of(newest, peak);
@@ -110,11 +119,11 @@ void compute(int group) {
             float weight = weight_of(peaks_and_totals[other].x, peak);
             total += weight * peaks_and_totals[other].y, sum += weight * sums[other][id];
         }
-{% if split %}
-        store(group * (VALUE_QUADS + 1) + id, sum);
-        if (id == 0) store(group * (VALUE_QUADS + 1) + VALUE_QUADS, vec4(peak, total, 0, 0));
-{% else %}
-        store(row * VALUE_QUADS + id, is_nan(total) || total == 0.0 ? vec4({{ "0" if zero_masked_rows else "NAN" }}) : sum / total);
-{% endif %}
+        if (is_split == 1) {
+            store_parts(group * (VALUE_QUADS + 1) + id, sum);
+            if (id == 0) store_parts(group * (VALUE_QUADS + 1) + VALUE_QUADS, vec4(peak, total, 0, 0));
+        } else {
+            store(row * VALUE_QUADS + id, is_nan(total) || total == 0.0 ? vec4({{ "0" if zero_masked_rows else "NAN" }}) : sum / total);
+        }
     }
 }

@@ -51,4 +51,4 @@ Depth find_depth(int k) {
 
 {# Spreading these fetches among the products measured 15% slower. #}
 {% set spread_fetches = false %}
-{% include "product/" + tiling.method %}
+{% include "product/" + method %}

@@ -3,18 +3,19 @@
 {% set axes = range(kernel | length) %}
 int origin[{{ kernel | length }}];
 
-{{ V }} tap_product(int image, int tap, int quad) {
-    int rest = tap;
+// Tap `place` of a `run` of them. The compiler knows the place, and shares all that follows from the run.
+{{ V }} tap_product(int image, int run, int place, int quad) {
+    int rest = {{ "run" if run == 1 else "place" }};
     bool inside = true;
 {% for axis in axes | reverse %}
     int at{{ axis }} = origin[{{ axis }}] + rest % {{ kernel[axis] }} * dilations[{{ axis }}];
     int nearest{{ axis }} = clamp(at{{ axis }}, 0, x_shape[{{ axis + 1 }}] - 1);
     inside = inside && at{{ axis }} == nearest{{ axis }};
-    rest /= {{ kernel[axis] }};
+    rest = {{ "run" if loop.first and 1 < run < taps else "rest / %d" % kernel[axis] }};
 {% endfor %}
     // Fetching first and selecting afterwards lets all the taps' fetches overlap.
     {{ V }} values = {{ V }}(get4_x(image, {% for axis in axes %}nearest{{ axis }}, {% endfor %}quad));
-    return (inside ? values : {{ V }}(0)) * {{ V }}(get4_w(tap, quad));
+    return (inside ? values : {{ V }}(0)) * {{ V }}(get4_w({{ run }} * run + place, quad));
 }
 
 {{ T4 }} compute(int row, int quad) {
@@ -25,12 +26,10 @@ int origin[{{ kernel | length }}];
     pixel = line{{ axis }};
 {% endfor %}
     {{ V }} sums = {{ V }}(0);
-{% if taps <= 25 %}
-  {% for tap in range(taps) %}
-    sums += tap_product(pixel, {{ tap }}, quad);
-  {% endfor %}
-{% else %}
-    for (int tap = 0; tap < {{ taps }}; tap++) sums += tap_product(pixel, tap, quad);
-{% endif %}
+    {{ "int run = 0;" if run == taps else "for (int run = 0; run < %d; run++)" % (taps // run) }} {
+{% for place in range(run) %}
+        sums += tap_product(pixel, run, {{ place }}, quad);
+{% endfor %}
+    }
     return finish(sums, row, quad);
 }

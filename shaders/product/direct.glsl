@@ -18,12 +18,18 @@ void compute(int group) {
 {% for i in range(tiling.rows) %}
         {{ V }} a{{ i }} = load_a(row{{ i }}, depth);
 {% endfor %}
-{% for lane in range(lanes) %}
-  {% for j in range(tiling.quads) %}
+        // Each sum takes all its products in a row: a CPU has too few registers to keep it between them.
+{% for j in range(tiling.quads) %}
         {
-            {{ V }} b = load_b(batch, depth, {{ lane }}, quad{{ j }});
-{{ tiles.accumulate(tiling, lane, j) }}        }
+  {% for lane in range(lanes) %}
+            {{ V }} b{{ lane }} = load_b(batch, depth, {{ lane }}, quad{{ j }});
   {% endfor %}
+  {% for i in range(tiling.rows) %}
+    {% for lane in range(lanes) %}
+            sum{{ i }}_{{ j }} += a{{ i }}[{{ lane }}] * b{{ lane }};
+    {% endfor %}
+  {% endfor %}
+        }
 {% endfor %}
     }
-{{ tiles.end(tiling, V, T4) }}}
+{{ tiles.end(tiling, V, T4, rolled) }}}

@@ -18,4 +18,4 @@ vec4 load_b(int batch, Depth k, int lane, int quad) {
 
 {% set spread_fetches = true %}
 {% set lanes = 4 %}
-{% include "product/" + tiling.method %}
+{% include "product/" + method %}

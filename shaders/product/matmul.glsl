@@ -22,4 +22,4 @@ Depth find_depth(int k) { return k; }
 {# Fetches this simple are best issued between the products. #}
 {% set spread_fetches = true %}
 {% set lanes = 4 %}
-{% include "product/" + tiling.method %}
+{% include "product/" + method %}

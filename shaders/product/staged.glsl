@@ -112,4 +112,4 @@ void compute(int group) {
 {% if tiling.stages == 2 and tiling.slices > 1 %}
     barrier();
 {% endif %}
-{{ tiles.end(tiling, V, T4) }}}
+{{ tiles.end(tiling, V, T4, rolled) }}}

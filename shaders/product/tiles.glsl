@@ -1,11 +1,11 @@
 {# What the register-tiled products share. See `Tiling` for the sizes. #}
 
-{% macro declarations(tiling, V, T4) %}
+{% macro declarations(tiling, V, T4, shared=true) %}
 const int ACROSS = {{ tiling.across }}, DOWN = {{ tiling.down }}, SLICES = {{ tiling.slices }};
 const int THREADS = ACROSS * DOWN * SLICES;
 const int TILE_ROWS = {{ tiling.tile_rows }}, TILE_QUADS = {{ tiling.tile_quads }}, TILE_SIZE = TILE_ROWS * TILE_QUADS;
 layout(local_size_x = {{ tiling.threads }}) in;
-  {% if tiling.shared_quads %}
+  {% if shared and tiling.shared_quads %}
 shared {{ V }} scratch[{{ tiling.shared_quads }}];
   {% endif %}
 
@@ -53,8 +53,25 @@ void store_at(int batch, int row, int quad, {{ T4 }} values) {
   {% endfor %}
 {% endmacro %}
 
-{% macro end(tiling, V, T4) %}
-  {% if tiling.slices == 1 %}
+{% macro end(tiling, V, T4, rolled) %}
+  {% if tiling.slices == 1 and rolled %}
+    // One copy of the epilogue's code serves all rows, whose sums move up after each round.
+    int quad = first_quad + x;
+    {% for j in range(tiling.quads) %}
+    Operands next{{ j }} = operands_at(batch, first_row + y, quad + {{ j }} * ACROSS);
+    {% endfor %}
+    for (int row = first_row + y; row < min(first_row + TILE_ROWS, rows); row += DOWN) {
+    {% for j in range(tiling.quads) %}
+        Operands own{{ j }} = next{{ j }};
+        next{{ j }} = operands_at(batch, row + DOWN, quad + {{ j }} * ACROSS);
+    {% endfor %}
+    {% for j in range(tiling.quads) %}
+        store_at(batch, row, quad + {{ j }} * ACROSS, finish(sum0_{{ j }}, own{{ j }}));
+        {% for i in range(1, tiling.rows) %}sum{{ i - 1 }}_{{ j }} = sum{{ i }}_{{ j }}; {% endfor %}
+
+    {% endfor %}
+    }
+  {% elif tiling.slices == 1 %}
     // A store between the quads would keep their epilogues' fetches from overlapping.
     int row = first_row + y, quad = first_quad + x;
     {% for i in range(tiling.rows) %}

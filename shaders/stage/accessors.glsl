@@ -48,8 +48,20 @@
 }
 {% else %}
 {% set prefix = "" if x.native else "u" %}
+  {% if x.inlined %}
+{{ prefix }}vec4 {{ n }}_texel(int texel) {
+    {{ n }}_from_write_texel(texel);
+    {% if x.native %}
+    // As `opaque` in elementwise/chain.glsl: no algebra may reach from one operator into the next.
+    return intBitsToFloat(floatBitsToInt({{ n }}_from_output_texel) ^ (first_work_group >> 31));
+    {% else %}
+    return {{ n }}_from_output_texel ^ uint(first_work_group >> 31);
+    {% endif %}
+}
+  {% else %}
 uniform {{ prefix }}sampler{{ "2D" if x.width else "Buffer" }} {{ n }}_texture;
 {{ prefix }}vec4 {{ n }}_texel(int texel) { return texelFetch({{ n }}_texture, {{ texel_at(x, "texel") }}{{ ", 0" if x.width else "" }}); }
+  {% endif %}
 {{ x.type }} {{ n }}_element(int position) {
   {% if x.packing != "none" %}
     position = position_in_{{ x.packing }}_layout(position, {{ n }}_packing[0], {{ n }}_packing[1]);

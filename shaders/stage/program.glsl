@@ -1,24 +1,31 @@
-{# Wraps a shader's `compute` function in uniforms, accessors and the stage's `main`. #}
+{# Wraps a shader's `compute` function in uniforms, accessors and the stage's `main`.
+   A program that is inlined in another leaves its texel in `output_texel`, and has no `main`. #}
 {% from "stage/accessors" import encode, listed, reader, texel_at %}
 {% set texel_type = "vec4" if output.native else "uvec4" %}
-{% set word = namespace(next=0) %}
+{% set word, is_inlined = namespace(next=first_word), first_word > 0 %}
 {% macro load(uniform, target) %}
   {% set bits = "uniform_words[%d].%s" % (word.next // 4, "xyzw"[word.next % 4]) %}
   {% set word.next = word.next + 1 %}
     {{ target }} = {{ "intBitsToFloat(%s)" % bits if uniform.is_float else bits }};
 {% endmacro %}
-// All uniforms travel in one array, so that a dispatch sets them with one call.
 {% set loads %}
   {% for uniform in uniforms %}
     {% if uniform.length is none %}{{ load(uniform, uniform.name) }}{% endif %}
     {% for i in range(uniform.length or 0) %}{{ load(uniform, "%s[%d]" % (uniform.name, i)) }}{% endfor %}
   {% endfor %}
 {% endset %}
-uniform ivec4 uniform_words[{{ (word.next + 3) // 4 }}];
+{% if not is_inlined %}
+// All uniforms travel in one array, so that a dispatch sets them with one call.
+uniform ivec4 uniform_words[{{ word_quads }}];
+{% endif %}
+{{ producers | join("\n") }}
 {% for uniform in uniforms %}
 {{ "float" if uniform.is_float else "int" }} {{ uniform.name }}{{ "" if uniform.length is none else "[%d]" % ([uniform.length, 1] | max) }};
 {% endfor %}
 void load_uniforms() {
+{% for input in inputs.values() if input.inlined %}
+    {{ input.name }}_from_load_uniforms();
+{% endfor %}
 {{ loads }}}
 
 {% for input in inputs.values() %}{{ reader(input) }}{% endfor %}
@@ -35,10 +42,16 @@ void store_{{ x.name }}(int texel, {{ x.type4 }} values) {
     imageStore({{ x.name }}_image, {{ texel_at(x, "texel") }}, {{ "" if x.native else "u" }}vec4({{ listed(encode(x, "values[#]"), 4) }}));
 }
 {% endfor %}
-{% if compute_stage %}
+{% if writes_part %}
+bool keeps_texel = false;
+{% endif %}
+{% if is_inlined %}
+{{ texel_type }} output_texel;
+void store_texel(int texel, {{ texel_type }} stored) { output_texel = stored; }
+{% elif compute_stage %}
 {{ image(output, 0) }}
 void store_texel(int texel, {{ texel_type }} stored) {
-    imageStore(output_image, {{ texel_at(output, "texel") }}, stored);
+    {{ "if (!keeps_texel) " if writes_part }}imageStore(output_image, {{ texel_at(output, "texel") }}, stored);
 }
 {% elif entry == "block" %}
 layout(location = 0) out {{ texel_type }} targets[4];
@@ -113,7 +126,7 @@ void main() {
     load_uniforms();
     compute(first_work_group + int(gl_WorkGroupID.x));
 }
-{% else %}
+{% elif not is_inlined %}
   {% if compute_stage %}
 layout(local_size_x = {{ invocations }}) in;
   {% endif %}
@@ -129,5 +142,8 @@ void main() {
     {% endif %}
   {% endif %}
     if (texel < output_texels) write_texel(texel);
+  {% if writes_part and not compute_stage %}
+    if (keeps_texel) discard;
+  {% endif %}
 }
 {% endif %}

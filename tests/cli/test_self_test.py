@@ -55,7 +55,11 @@ def test_a_sound_driver_passes(monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("case", "marks", "settings"),
     [
-        ("MatMul", ["ACROSS = 8, DOWN = 1,"], {"WEBGL_ENGINE_AVOID": "tiling-8-1-1-1-1-0-1"}),
+        (
+            "MatMul",
+            ["ACROSS = 8, DOWN = 1,", "TILE_ROWS = 1,"],
+            {"WEBGL_ENGINE_AVOID": "tiling-8-1-1-1-1-0-1"},
+        ),
         ("float, 1 rows", ["THREADS = ACROSS * SLICES"], {"WEBGL_ENGINE_AVOID": "matvec"}),
         ("Tanh", ["local_size_x", "tanh_of"], {"WEBGL_ENGINE_STAGE": "fragment"}),
     ],
@@ -113,5 +117,5 @@ def test_it_runs_every_kernel_of_a_gpu(work_groups, monkeypatch, capsys):
         if "void compute(int group)" in path.read_text()
     }
     # Those of the products are parts of other shaders, and frames need an application.
-    parts = {"product/direct", "product/staged", "frames/from_texture"}
+    parts = {"product/direct", "product/halves", "product/staged", "frames/from_texture"}
     assert in_work_groups - names <= parts

@@ -36,7 +36,7 @@ def on_host(tensors):
     return [tensor.numpy() for tensor in tensors]
 
 
-def grow_a_tree(device, spelling, seed, room=0, runs=14):
+def grow_a_tree(device, spelling, seed, room=0, runs=14, padding=0):
     """Continue from the newest cache, or from any earlier one, and drop some on the way."""
     model, rng = decoder(spelling), random.Random(seed)
     nodes = [(0, empty_cache(2, room), empty_cache(2, room))]
@@ -45,6 +45,7 @@ def grow_a_tree(device, spelling, seed, room=0, runs=14):
             held, ours, theirs = nodes[-1] if rng.random() < 0.6 else rng.choice(nodes)
             count = 1 if held else 3
             feeds = new_tokens(count, held, 2, seed=run)
+            feeds["mask"][0, 3 - padding : 3] = 0
             actual = session.run_tensors(None, feeds | ours)
             expected = run_onnxruntime(model, feeds | theirs)
             assert_same(actual[0].numpy(), expected[0])
@@ -77,6 +78,54 @@ def test_no_barrier_is_missing(monkeypatch, request, spelling, room, stage):
     with we.Device(stage=stage) as device:
         grow_a_tree(device, spelling, 7, room, runs=8)
     assert not order.faults
+
+
+@pytest.mark.parametrize("room", [0, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("padding", [pytest.param(1, marks=pytest.mark.slow), 2])
+@pytest.mark.parametrize("as_gpu", [False, True])
+def test_random_trees_of_a_padded_batch(device, monkeypatch, request, as_gpu, padding, room):
+    """A short entry's new token lands among the zeros of every earlier cache."""
+    if as_gpu:
+        request.getfixturevalue("work_groups")
+    monkeypatch.setattr(growth, "_LEAST_SPARE_TEXELS", 50)
+    grow_a_tree(device, "GroupQueryAttention", padding, room, padding=padding)
+
+
+def test_a_padded_batch_copies_only_its_prompt(device, copies):
+    model, ours, theirs, ids = decoder("GroupQueryAttention"), empty_cache(3), empty_cache(3), []
+    with we.InferenceSession(model, device=device, fallback="error") as session:
+        for held, count in ((0, 6), *((held, 1) for held in range(6, 14))):
+            feeds = new_tokens(count, held, 3, seed=held)
+            feeds["mask"][0, 2:6] = feeds["mask"][2, 5:6] = 0
+            actual = session.run_tensors(None, feeds | ours)
+            expected = run_onnxruntime(model, feeds | theirs)
+            assert_same(on_host(actual), expected)
+            ours, theirs = cache_of(actual), cache_of(expected)
+            ids.append((device.stats().recordings, ours["pk"].id))
+    # The first token clears what the prompt left in the padding, of the keys and of the values.
+    assert len(copies) == 2
+    assert ids[3] == ids[-1]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("as_gpu", [False, True])
+def test_a_cache_grows_a_hundredfold_on_one_recording(device, request, spelling, as_gpu):
+    if as_gpu:
+        request.getfixturevalue("work_groups")
+    model, recordings = decoder(spelling), []
+    with we.InferenceSession(model, device=device, fallback="error") as session:
+        for held in (17, 18, 300, 1023, 1024, 1900):
+            theirs = {name: normal(1, SHARED, held - 1, WIDTH) for name in ("pk", "pv")}
+            # A cache that has been through a run, as in decoding.
+            with we.InferenceSession(model, device=device) as other:
+                on_gpu = {name: we.Tensor(x).to(device) for name, x in theirs.items()}
+                ours = cache_of(other.run_tensors(None, new_tokens(1, held - 1) | on_gpu))
+            feeds, before = new_tokens(1, held), device.stats().recordings
+            actual = session.run_tensors(None, feeds | ours)
+            recordings.append(device.stats().recordings - before)
+            theirs = {name: x.numpy() for name, x in ours.items()}
+            assert_same(on_host(actual), run_onnxruntime(model, feeds | theirs))
+    assert recordings == [1, 1, 0, 0, 0, 0]
 
 
 APPENDING = ("movement/append", "attention/one_query")

@@ -1,5 +1,6 @@
 """MatMul, Gemm and Conv, in every mode and under every tiling."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -8,7 +9,14 @@ from support import check, make_model, node, normal, relative_error, run_referen
 
 import webgl_engine as we
 from webgl_engine.kernels import tuning, winograd
-from webgl_engine.kernels.tilings import GPU_TILINGS, PLAIN, SOFTWARE_TILINGS, Problem, rank
+from webgl_engine.kernels.tilings import (
+    GPU_TILINGS,
+    HALF_TILINGS,
+    PLAIN,
+    SOFTWARE_TILINGS,
+    Problem,
+    rank,
+)
 
 
 @pytest.mark.parametrize(
@@ -289,6 +297,49 @@ def test_every_tiling_with_common_epilogues(compute_device, monkeypatch, tiling,
     weights |= {"low": np.float32(-0.5), "high": np.float32(1.5)}
     feeds = {"x": normal(1, 16, 17, 16), "z": normal(1, 128, 17, 16)}
     check(compute_device, nodes, feeds, weights, outputs="y r")
+
+
+@pytest.fixture(params=HALF_TILINGS, ids=lambda tiling: tiling.name)
+def in_halves(request, compute_device, work_groups, monkeypatch):
+    """Runs nodes with their products in half floats. A driver without those rounds the operands."""
+    limits = dataclasses.replace(compute_device.context.capabilities, half_arithmetic=True)
+    monkeypatch.setattr(compute_device.context, "capabilities", limits)
+    monkeypatch.setattr(tuning.Chooser, "for_halves", lambda *arguments: request.param)
+
+    def run(nodes, feeds, weights):
+        model = make_model(nodes, feeds, weights)
+        with we.InferenceSession(model, device=compute_device, precision="float16") as session:
+            return session.run(None, feeds)[0], run_reference(model, feeds)[0]
+
+    return run
+
+
+@pytest.mark.desktop_limits
+@pytest.mark.parametrize("depth", [pytest.param(3, marks=pytest.mark.slow), 1133])
+def test_products_in_half_floats(in_halves, depth):
+    nodes = [node("MatMul", "a w", "p"), node("Add", "p r")]
+    feeds = {"a": normal(150, depth), "r": normal(150, 133)}
+    assert 1e-5 < relative_error(*in_halves(nodes, feeds, {"w": normal(depth, 133)})) < 3e-3
+
+
+@pytest.mark.slow
+@pytest.mark.desktop_limits
+@pytest.mark.parametrize("channels", [3, 26])
+def test_convolutions_in_half_floats(in_halves, channels):
+    conv = node("Conv", "x w", pads=[1, 0, 1, 2], strides=[1, 2])
+    feeds, weights = {"x": normal(2, channels, 9, 15)}, {"w": normal(70, channels, 3, 3)}
+    assert 1e-5 < relative_error(*in_halves(conv, feeds, weights)) < 3e-3
+
+
+@pytest.mark.slow
+@pytest.mark.desktop_limits
+def test_values_past_the_range_of_half_floats_are_multiplied_in_float32(in_halves):
+    a = normal(150, 200)
+    a[3, 7], a[140], a[77] = 1e9, 3e4, np.nan
+    actual, expected = in_halves(node("MatMul", "a w"), {"a": a}, {"w": abs(normal(200, 133))})
+    assert np.isnan(actual[77]).all()
+    errors = [relative_error(actual[row], expected[row]) for row in range(150) if row != 77]
+    assert np.max(errors) < 5e-3
 
 
 def test_small_outputs_split_the_sum_and_large_ones_do_not():

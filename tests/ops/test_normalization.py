@@ -188,3 +188,47 @@ def test_a_misshapen_parameter_is_named(compute_device, op_type, inputs, culprit
     model = make_model(node(op_type, inputs), feeds)
     with pytest.raises(we.EngineError, match=f"{culprit} .*4"):
         we.InferenceSession(model, device=compute_device).run(None, feeds)
+
+
+def exported_group_norm(channels, groups):
+    """As PyTorch writes it, after a node that leaves its image packed."""
+    nodes = [
+        node("MaxPool", "x", "image", kernel_shape=[1, 1]),
+        node("Reshape", "image grouped", "rows"),
+        node("InstanceNormalization", "rows scale bias", "normal"),
+        node("Shape", "image", "shape"),
+        node("Reshape", "normal shape", "back"),
+        node("Mul", "back gain", "scaled"),
+        node("Tanh", "scaled"),
+    ]
+    return nodes, affine(groups) | {"grouped": [0, groups, -1], "gain": normal(channels, 1, 1)}
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(6, 3), (40, 4), (7, 7), (5, 1), (6, 4)])
+def test_group_norm_as_exported(device, channels, groups):
+    """Four groups of six channels part them within a plane, which no GroupNorm does."""
+    nodes, weights = exported_group_norm(channels, groups)
+    sizes = [(2, 9, 8), (1, 40, 34), (3, 1, 2)]
+    runs = [{"x": normal(n, channels, height, width)} for n, height, width in sizes]
+    check(device, nodes, runs, weights)
+
+
+def test_an_exported_group_norm_takes_three_dispatches(work_group_device):
+    nodes, weights = exported_group_norm(64, 32)
+    # Besides the pool and the output's unpacking, into which the last of them may go.
+    assert check(work_group_device, nodes, {"x": normal(1, 64, 30, 30)}, weights) <= 1 + 3 + 1
+
+
+@pytest.mark.parametrize("op_type", ["GroupNormalization", "InstanceNormalization"])
+def test_the_moments_of_an_image_survive_a_large_mean_and_keep_a_nan_to_its_group(device, op_type):
+    options, groups = ({"num_groups": 2}, 2) if op_type == "GroupNormalization" else ({}, 6)
+    nodes = [node("MaxPool", "x", "image", kernel_shape=[1, 1])]
+    nodes += [node(op_type, "image scale bias", **options)]
+    x = normal(2, 6, 33, 31) + np.float32(1000)
+    x[0, :, 0, 0], x[1, 4, 7, 7] = 0, INF
+    rows = x.astype(np.float64).reshape(2, groups, -1)
+    with np.errstate(invalid="ignore"):
+        expected = (rows - rows.mean(2, keepdims=True)) / np.sqrt(rows.var(2, keepdims=True) + 1e-5)
+    weights = {"scale": np.ones(6, np.float32), "bias": np.zeros(6, np.float32)}
+    reference = lambda *_: [expected.reshape(x.shape).astype(np.float32)]  # noqa: E731
+    check(device, nodes, {"x": x}, weights, reference=reference, atol=3e-4)

@@ -18,6 +18,7 @@ from webgl_engine.errors import InvalidArgumentError, LimitError, OutOfMemoryErr
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.objects.programs import ProgramCache
 from webgl_engine.ops import control_flow
+from webgl_engine.plans import inlining
 from webgl_engine.runtime.runner import GraphRunner
 
 INDEX = "int compute(int index) { return index; }"
@@ -147,6 +148,7 @@ def test_short_nested_loops_are_not_unrolled_into_a_vast_recording(compute_devic
         return recording
 
     monkeypatch.setattr(GraphRunner, "record", noting)
+    monkeypatch.setattr(inlining, "_pays", lambda *_: False)
     feeds = {"x": np.ones(3, np.float32)}
     model = make_model(inner, feeds, {"trips": 12})
     with we.InferenceSession(model, device=compute_device) as session:

@@ -21,7 +21,7 @@ from webgl_engine.plans.capabilities import AVOID_VARIABLE, Capabilities
 from webgl_engine.tensors.dtypes import Array
 
 # Of the worst value, as a share of the largest.
-_TOLERANCE = 1e-4
+_TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 
 def run(device: Device) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def _remedy(device: Device, case: Case, capabilities: Capabilities) -> dict[str,
     """The least costly setting with which the case is seen to pass."""
     if case.kernel and not _fault(device, case.model, _avoiding(capabilities, case.kernel)):
         return {"avoid": case.kernel, "stage": None}
-    for name in ("epilogues", "buffer-textures"):
+    for name in ("inlining", "epilogues", "buffer-textures"):
         if not _fault(device, case.model, _avoiding(capabilities, *case.rivals, name)):
             return {"avoid": name, "stage": None}
     drawing = dataclasses.replace(capabilities, stage="fragment")
@@ -90,7 +90,9 @@ def _fault(device: Device, model: Model, capabilities: Capabilities) -> str | No
     context = device.context
     own, context.capabilities = context.capabilities, capabilities
     try:
-        with InferenceSession(model.proto, device=device, fallback="error") as session:
+        with InferenceSession(
+            model.proto, device=device, fallback="error", precision=model.precision
+        ) as session:
             error = max(map(_error, session.run(None, model.feeds), model.expected))
     except EngineError as failure:
         if context.closed:
@@ -98,7 +100,7 @@ def _fault(device: Device, model: Model, capabilities: Capabilities) -> str | No
         return " ".join(str(failure).split())
     finally:
         context.capabilities = own
-    return f"off by {error:.1e}" if error > _TOLERANCE else None
+    return f"off by {error:.1e}" if error > _TOLERANCES[model.precision] else None
 
 
 def _error(actual: Array, expected: Array) -> float:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -13,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 
 from webgl_engine.kernels import attention_tilings, tilings
 from webgl_engine.plans.capabilities import Capabilities
+from webgl_engine.runtime.spec import Precision
 from webgl_engine.tensors.dtypes import Array
 
 _EPILOGUES = {
@@ -35,6 +36,7 @@ class Model:
     text: str
     feeds: Mapping[str, Array]
     weights: Mapping[str, Any] = field(default_factory=dict)
+    precision: Precision = "float32"
 
     @functools.cached_property
     def proto(self) -> onnx.ModelProto:
@@ -99,6 +101,11 @@ def _products(capabilities: Capabilities) -> Iterator[Case]:
     for kernel, rivals in choices.items():
         for name, model in models.items():
             yield Case("products", f"{name}, {kernel or 'plain'}", model, kernel, rivals)
+    if capabilities.half_arithmetic and capabilities.uses_work_groups:
+        for name in [tiling.name for tiling in tilings.HALF_TILINGS if tiling.name in choices]:
+            for label in ("MatMul", "1x1 Conv, GELU", "3x3 Conv, residual"):
+                model, title = replace(models[label], precision="float16"), f"{label}, {name}"
+                yield Case("half floats", title, model, "half-arithmetic", choices[name])
 
     weights = {"w": _normal(128, 128, 3, 3, over=32)}
     wide = Model(
@@ -110,6 +117,10 @@ def _products(capabilities: Capabilities) -> Iterator[Case]:
     yield Case(
         "products", "depthwise, transposed", Model(text, {"x": _normal(1, 10, 9, 7)}, weights)
     )
+    weights = {"w": _normal(8, 1, 3, 3), "point": _normal(12, 8, 1, 1)}
+    text = "d = Conv<group=8, pads=[1,1,1,1]>(x, w); r = Relu(d); y = Conv(r, point)"
+    model = Model(text, {"x": _normal(1, 8, 6, 5)}, weights)
+    yield Case("products", "depthwise inside pointwise", model, "inlining")
 
     for rows, kernel in ((1, "matvec"), (37, "")):
         feeds = {"x": _normal(rows, 256)}
@@ -162,6 +173,9 @@ def _reductions() -> Iterator[Case]:
         text = "y = ReduceSum(x, last); z = ReduceMax(x, first); at = ArgMin<axis=1>(x)"
         model = Model(text, {"x": _normal(*shape)}, {"first": [0], "last": [1]})
         yield Case("reductions", "{} by {}".format(*shape), model, "teams")
+    text = "p = MaxPool<kernel_shape=[1,1]>(x); y = InstanceNormalization(p, gain, gain)"
+    model = Model(text, {"x": _normal(2, 10, 31, 29)}, {"gain": _normal(10)})
+    yield Case("reductions", "moments of an image", model, "moments")
     text = (
         "y, at = MaxPool<kernel_shape=[3,3], strides=[2,2]>(x); g = GlobalAveragePool(x);"
         "a = AveragePool<kernel_shape=[2,3]>(x); c = CumSum(x, axis)"
@@ -197,8 +211,10 @@ def _others() -> Iterator[Case]:
         "sampling", "resize, grid", text, image | {"grid": _normal(1, 4, 6, 2)}, scales=scales
     )
     yield case("sequences", "Fourier", "y = DFT(x)", {"x": _normal(2, 60, 1)})
-    text, weights = (
-        "y = LSTM<hidden_size=8>(x, w, r)",
-        {"w": _normal(1, 32, 6), "r": _normal(1, 32, 8)},
-    )
-    yield case("sequences", "LSTM", text, {"x": _normal(4, 2, 6)}, **weights)
+    for name, gates, units in (("LSTM", 4, 8), ("LSTM", 4, 100), ("RNN", 1, 1030)):
+        weights = {
+            "w": _normal(1, gates * units, 6),
+            "r": _normal(1, gates * units, units, over=30),
+        }
+        model = Model(f"y = {name}<hidden_size={units}>(x, w, r)", {"x": _normal(4, 2, 6)}, weights)
+        yield Case("sequences", f"{name} of {units} units", model, "recurrences")

@@ -4,11 +4,14 @@ from webgl_engine.codegen.layouts import Layout
 from webgl_engine.codegen.program import BY_INDEX, Access, Program
 from webgl_engine.tensors.desc import TensorDesc
 
+# The `Program.weight` of finding a texel's four values and fetching them.
+COPY_WEIGHT = 80
+
 
 def conversion(tensor: TensorDesc, layout: Layout) -> tuple[Program, TensorDesc]:
     """The program that copies a tensor into a layout, and the view that it reads."""
     dtype, shape, rank = tensor.dtype, tensor.shape, tensor.rank
-    program = Program("movement/copy", {"x": BY_INDEX}, dtype, shape, layout)
+    program = Program("movement/copy", {"x": BY_INDEX}, dtype, shape, layout, weight=COPY_WEIGHT)
     if layout.lanes(dtype) != 4 or layout.packing == "2x2" or not rank:
         return program, tensor
     program.entry = "quad"

@@ -71,8 +71,13 @@ class Program:
     driver's cap is refused, and work that would hold the GPU for long is split. `flops` is for
     profiles.
 
+    A plan may compute one program inside another. One that allows it gives as its `weight` about
+    how many instructions a texel takes. One that can take another in says in `visits` how often it
+    reads an input in all; with a `weight`, the default is once for each call of `compute`.
+
     Two things are for the engine's caches. `texels` is the (start, stop) of the only texels that
-    are written. A "work_group" program has a further output, and `store_x`, for each name x in
+    are written, less those for which `compute` sets `keeps_texel`.
+    A "work_group" program has a further output, and `store_x`, for each name x in
     `also_stores`.
     """
 
@@ -89,3 +94,5 @@ class Program:
     flops: int = 0
     texels: tuple[int, int] | None = None
     also_stores: tuple[str, ...] = ()
+    weight: int = 0
+    visits: Mapping[str, int] = field(default_factory=dict)

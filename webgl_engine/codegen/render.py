@@ -8,8 +8,11 @@ import jinja2
 
 from webgl_engine.codegen.accessors import Encoding, Reader
 from webgl_engine.codegen.formats import FLAT, TexelFormat
+from webgl_engine.codegen.layouts import quads
 from webgl_engine.codegen.linker import link, read_shader
+from webgl_engine.codegen.namespaces import prefixed
 from webgl_engine.codegen.program import Entry, Glsl
+from webgl_engine.codegen.templates import environment
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.tensors.dtypes import FLOAT32, FLOAT64, DType, element_type
 
@@ -67,6 +70,16 @@ class Blueprint(NamedTuple):
     other_outputs: tuple[tuple[str, Encoding], ...]
     # The colour attachment that a draw writes.
     location: int
+    # The inputs that are computed in place. Their words and samplers follow its own, in this order.
+    inlined: tuple[tuple[str, "Blueprint"], ...] = ()
+
+
+class _Code(NamedTuple):
+    """A program's text, its samplers with their textures' widths, and where its words end."""
+
+    text: str
+    samplers: dict[str, int]
+    end: int
 
 
 def glsl_type(dtype: DType) -> Glsl:
@@ -131,19 +144,20 @@ def _reader_uniforms(name: str, reader: Reader) -> list[UniformType]:
     return [UniformType(f"{name}_{part}", False, n) for part, n in lengths.items() if n != 0]
 
 
-_environment = jinja2.Environment(
-    loader=jinja2.FunctionLoader(read_shader),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-    # Folding a template's constants takes longer than all its renderings.
-    optimized=False,
-)
-
-
 @functools.lru_cache(maxsize=4096)
 def render(blueprint: Blueprint) -> Shader:
+    source, samplers, _ = _code(blueprint, 0)
+    written = [blueprint.output, *dict(blueprint.other_outputs).values()] * blueprint.compute
+    return Shader(
+        _with_header(f"{link(source)}\n{source}", blueprint.compute, blueprint.es),
+        tuple(samplers),
+        tuple(each.format for each in written if each.format),
+        tuple(name for name, width in samplers.items() if width == FLAT),
+    )
+
+
+def _code(blueprint: Blueprint, first_word: int) -> _Code:
+    """Only the outermost program starts at word 0, and has a `main`."""
     uniforms = [UniformType(*fields) for fields in blueprint.uniforms]
     for name in (*dict(blueprint.readers), *(uniform.name for uniform in uniforms)):
         if not _IDENTIFIER.fullmatch(name):
@@ -151,7 +165,7 @@ def render(blueprint: Blueprint) -> Shader:
     inputs = {
         name: reader._asdict()
         | _describe(name, reader.encoding, blueprint.doubles)
-        | {"rank": len(reader.runs)}
+        | {"rank": len(reader.runs), "inlined": name in dict(blueprint.inlined)}
         for name, reader in blueprint.readers
     }
     output = _describe("output", blueprint.output, blueprint.doubles)
@@ -164,33 +178,39 @@ def render(blueprint: Blueprint) -> Shader:
         "T": output["type"],
         "T4": output["type4"],
         "compute_stage": blueprint.compute,
+        "writes_part": blueprint.writes_part,
     }
     try:
         is_text = "(" in blueprint.shader
-        load = _environment.from_string if is_text else _environment.get_template
+        load = environment.from_string if is_text else environment.get_template
         body = load(blueprint.shader).render(
             scope | {k: _sealed(v) for k, v in blueprint.constants}
         )
     except (jinja2.TemplateError, OSError) as error:
         raise InvalidArgumentError(f"cannot render shader {blueprint.shader!r}: {error}") from error
-    source = _environment.get_template("stage/program").render(
+
+    sampled = (x for x in inputs.values() if x["format"] and not x["inlined"])
+    samplers, producers = {f"{x['name']}_texture": x["width"] for x in sampled}, []
+    words = sum(1 if uniform.length is None else uniform.length for uniform in uniforms)
+    end = first_word + 4 * quads(words)
+    for name, producer in blueprint.inlined:
+        prefix, code = f"{name}_from_", _code(producer, end)
+        producers.append(prefixed(code.text, prefix))
+        samplers |= {prefix + sampler: width for sampler, width in code.samplers.items()}
+        end = code.end
+    text = environment.get_template("stage/program").render(
         scope,
+        producers=producers,
+        first_word=first_word,
+        word_quads=end // 4,
         body=body,
         uniforms=uniforms,
         entry=blueprint.entry,
-        writes_part=blueprint.writes_part,
         other_outputs=[_describe(*each, blueprint.doubles) for each in blueprint.other_outputs],
         location=blueprint.location,
         invocations=INVOCATIONS_PER_GROUP,
     )
-    read = {f"{name}_texture": x["width"] for name, x in inputs.items() if x["format"]}
-    written = [blueprint.output, *dict(blueprint.other_outputs).values()] * blueprint.compute
-    return Shader(
-        _with_header(f"{link(source)}\n{source}", blueprint.compute, blueprint.es),
-        tuple(read),
-        tuple(each.format for each in written if each.format),
-        tuple(name for name, width in read.items() if width == FLAT),
-    )
+    return _Code(text, samplers, end)
 
 
 @functools.cache
@@ -202,7 +222,7 @@ def fixed_shader(
     **constants: object,
 ) -> Shader:
     """A shader with a `main` of its own. With an `image` to write, it is a compute shader."""
-    source = _environment.get_template(name).render(constants, image=image)
+    source = environment.get_template(name).render(constants, image=image)
     return Shader(_with_header(source, bool(image), es), samplers, (image,) if image else ())
 
 
@@ -214,5 +234,5 @@ def vertex_source(fragment: Shader) -> str:
 
 def _with_header(source: str, compute: bool, es: bool) -> str:
     types = sorted(set(_OPAQUE_TYPE.findall(source))) if es else []
-    header = _environment.get_template("stage/header")
+    header = environment.get_template("stage/header")
     return header.render(source=source, compute=compute, es=es, opaque_types=types) + source

@@ -27,7 +27,7 @@ class Manifest:
         homes = dict.fromkeys(x.storage.home for x in ends if x.storage.home and x.size)
         fed = {x.storage.home for x in inputs.values()}
         results: list[Slot] = [home for home in homes if home not in fed]
-        self._plan, sources = make_plan(tape.steps, results, plan_equal_targets)
+        self._plan, sources = make_plan(tape.final_steps(results), results, plan_equal_targets)
         unread = [home for home in homes if home in fed and home not in sources]
         # The plan's numbers, and after them those of inputs that it never reads.
         self._specs = [slot.spec for slot in (*sources, *results)] + [*self._plan.scratch]

@@ -69,7 +69,7 @@ def record(
         fix_shapes(graph, shapes, axes)
 
     model = load_model(source, edit=trim)
-    graph, tape = model.graph, Tape()
+    graph, tape = model.graph, Tape(WEBGL)
     ctx = OpContext(InferenceHandler(WEBGL), half=half, half_tables=half)
     optimize(graph, ShaderSupport(WEBGL.doubles), half=half)
     with ctx.handler.recording(tape):

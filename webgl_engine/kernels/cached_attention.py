@@ -57,7 +57,8 @@ def append_and_attend(
     if fused and all(grows_in_place(ctx, past, place) for past in pasts):
         pairs = zip(pasts, new, strict=True)
         k, v = (reserve(ctx, past, x, place, in_place=True) for past, x in pairs)
-        return attend(ctx, q, k, v, sight, scoring, NewToken(*new, place.start, rotary)), k, v
+        token = NewToken(*new, place.start, rotary, place.lengths)
+        return attend(ctx, q, k, v, sight, scoring, token), k, v
     k, v = append(ctx, pasts[0], new[0], place, rotary), append(ctx, pasts[1], new[1], place)
     return attend(ctx, rotate(ctx, q, rotary), k, v, sight, scoring), k, v
 

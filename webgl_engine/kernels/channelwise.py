@@ -8,7 +8,7 @@ from webgl_engine.codegen.layouts import Layout
 from webgl_engine.codegen.program import Access, Uniform
 from webgl_engine.errors import UnsupportedError
 from webgl_engine.graph.ir import Chain, Link
-from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast, evaluate
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast, evaluate, weight_of
 from webgl_engine.kernels.op_context import Input, OpContext
 from webgl_engine.tensors.dtypes import (
     FLOAT32,
@@ -36,6 +36,7 @@ def compute_channelwise(
     constants: Mapping[str, Any] | None = None,
     uniforms: Mapping[str, Uniform] | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
+    weight: int = 0,
     **costs: Any,
 ) -> View:
     """Run a shader built on shaders/sampling/channelwise.glsl.
@@ -48,13 +49,14 @@ def compute_channelwise(
         fused = epilogue.fuse(ctx, dtype, shape, axis)
         inputs |= {"x": (x, Access(None, groups, quads=True, masked=False)), **fused.inputs}
         constants["epilogue"] = fused.expression
+        weight = weight and weight + weight_of(fused.expression)
         dtype, epilogue = fused.expression.dtype, fused.rest
         costs |= {"entry": "quad", "layout": Layout.packed(axis)}
     else:
         inputs["x"] = (x, Access(groups=groups))
         uniforms["channel_stride"] = prod(shape[axis + 1 :])
     result = ctx.compute(
-        shader, inputs, dtype, shape, constants=constants, uniforms=uniforms, **costs
+        shader, inputs, dtype, shape, constants=constants, uniforms=uniforms, weight=weight, **costs
     )
     return epilogue.apply(ctx, result)
 

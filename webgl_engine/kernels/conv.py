@@ -6,7 +6,7 @@ from webgl_engine.codegen.layouts import Layout, quads
 from webgl_engine.codegen.program import BY_AXES, Access, Uniform
 from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels import pixel_blocks, winograd
-from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, weight_of
 from webgl_engine.kernels.matmul import multiply_rows
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.product import SUM_TYPES, add_halves, max_depth, multiply, summing_type
@@ -15,6 +15,9 @@ from webgl_engine.kernels.window import Window
 from webgl_engine.tensors.dtypes import DType, Shape, kind_of
 from webgl_engine.tensors.sizes import ceil_div
 from webgl_engine.textures.tensor import View
+
+_MAX_UNROLLED_TAPS = 25
+_TAP_WEIGHT = 20
 
 
 def convolve(
@@ -126,6 +129,7 @@ def _depthwise(
     epilogue: Epilogue,
 ) -> View:
     fused, taps = epilogue.fuse(ctx, dtype, shape, 1), prod(window.kernel)
+    is_unrolled = taps <= _MAX_UNROLLED_TAPS
     result = ctx.compute(
         "product/depthwise",
         {
@@ -140,12 +144,20 @@ def _depthwise(
         constants={
             "kernel": window.kernel,
             "taps": taps,
+            # The taps of one round of its loop.
+            "run": taps
+            if is_unrolled
+            else window.kernel[-1]
+            if window.kernel[-1] <= _MAX_UNROLLED_TAPS
+            else 1,
             "V": SUM_TYPES[kind_of(dtype)],
             "epilogue": fused.expression,
         },
         uniforms=_geometry(window),
         iterations=taps,
         flops=2 * taps * prod(shape),
+        weight=(_TAP_WEIGHT * taps + weight_of(fused.expression)) * is_unrolled,
+        visits={"x": taps * prod(shape) // 4},
     )
     return fused.rest.apply(ctx, result)
 

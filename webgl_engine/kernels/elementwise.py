@@ -42,10 +42,18 @@ def evaluate(ctx: OpContext, chain: Chain, operands: Sequence[View]) -> View:
     full = [operand for operand in operands if same_sizes(operand.shape, shape)]
     views = [ctx.broadcast(operand, shape) for operand in operands]
     rank, constants = len(shape), {"expression": expression}
+    weight = weight_of(expression)
     inputs: dict[str, Input]
     if not rank or not _fits_quads(expression, operands):
         inputs = {f"operand{index}": view for index, view in enumerate(views)}
-        return ctx.compute("elementwise/map", inputs, expression.dtype, shape, constants=constants)
+        return ctx.compute(
+            "elementwise/map",
+            inputs,
+            expression.dtype,
+            shape,
+            constants=constants,
+            weight=4 * weight,
+        )
 
     axis = next((a for a in map(ctx.packed_axis, full) if a is not None), None)
     if axis is None or all(ctx.fetches_quads(operand, rank) for operand in full):
@@ -64,7 +72,14 @@ def evaluate(ctx: OpContext, chain: Chain, operands: Sequence[View]) -> View:
         layout=layout,
         entry="quad",
         constants=constants,
+        weight=weight,
     )
+
+
+def weight_of(expression: Expression) -> int:
+    """The `Program.weight` of fetching a chain's operands for a quad, and running it."""
+    bulk = expression.bulk
+    return 20 * len(expression.parameter_types) + bulk.words + _WORDS_PER_LOOP * bulk.loops
 
 
 def _link_by_link(ctx: OpContext, chain: Chain, operands: Sequence[View]) -> View:

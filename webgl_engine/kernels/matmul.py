@@ -120,6 +120,8 @@ def multiply_weights(
         shape,
         a.rank - 1,
         epilogue,
+        # Their codes and rounded activations are whole numbers, whose sums are large.
+        may_round=False,
         constants=weights.constants(4),
         uniforms={**weights.uniforms, "skipped_quads": columns.start // 4},
     )

@@ -37,7 +37,12 @@ class OpContext:
     """
 
     def __init__(
-        self, handler: InferenceHandler, *, half: bool = False, half_tables: bool = False
+        self,
+        handler: InferenceHandler,
+        *,
+        half: bool = False,
+        half_tables: bool = False,
+        fuses: bool = True,
     ) -> None:
         self.handler = handler
         self.capabilities = handler.capabilities
@@ -45,6 +50,8 @@ class OpContext:
         self.half, self.half_results = half, False
         # Whether the tables that Gather reads are too, as when they have to be downloaded.
         self.half_tables = half_tables
+        # Whether the steps of several nodes may be merged.
+        self.fuses = fuses
         # Loop iterations allowed for one value of an "index" or "coordinates" program, and for
         # one call of the other kinds.
         self.iteration_budget = iteration_budget(self.capabilities)

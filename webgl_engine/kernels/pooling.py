@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any
 
-from webgl_engine.codegen.layouts import UNPACKED, Layout
+from webgl_engine.codegen.layouts import UNPACKED, Layout, quads
 from webgl_engine.codegen.program import BY_AXES, Access
 from webgl_engine.kernels.expressions import converter
 from webgl_engine.kernels.folds import Fold, fold_code, neutral, working_type
@@ -97,6 +97,9 @@ def _slide(
             "parameter": float(parameter),
         },
         iterations=taps + 1,
+        visits={
+            "x": taps * images * prod(window.output) * (quads(channels) if by_quads else channels)
+        },
     )
     return result if by_quads else result.transpose([0, -1, *range(1, x.rank - 1)])
 

@@ -8,7 +8,7 @@ from webgl_engine.codegen.layouts import Layout, quads
 from webgl_engine.codegen.program import Access, Glsl, Uniform
 from webgl_engine.kernels.elementwise import Epilogue, apply, cast
 from webgl_engine.kernels.op_context import Input, OpContext
-from webgl_engine.kernels.tilings import BLOCKS, SOFTWARE_TILINGS, Problem, Tiling
+from webgl_engine.kernels.tilings import BLOCKS, HALF_TILINGS, Problem, Tiling
 from webgl_engine.tensors.dtypes import FLOAT32, FLOATS, INT32, UINT32, DType, Shape, kind_of
 from webgl_engine.textures.tensor import View
 
@@ -18,7 +18,10 @@ _BY_QUADS = Access(groups=(1, 1), quads=True)
 
 # Up to here a float32 holds a place along the sum exactly, which the convolution relies on.
 _MAX_DEPTH = 1 << 21
-_SOFTWARE_TILE_SUMS = max(4 * tiling.rows * tiling.quads for tiling in SOFTWARE_TILINGS)
+# A larger epilogue is compiled once for all the rows of a tile, and not once for each.
+_MAX_UNROLLED_WORDS = 100
+# The quads that are summed in half floats before the sum moves into float32.
+_HALF_PART = 16
 
 
 def max_depth(ctx: OpContext) -> int:
@@ -47,16 +50,18 @@ def multiply(
     epilogue: Epilogue,
     *,
     grouped: bool = False,
+    may_round: bool = True,
     constants: Mapping[str, Any] | None = None,
     uniforms: Mapping[str, Uniform] | None = None,
 ) -> View:
     """Run a shader of shaders/product/, which defines the operands, under the best tiling.
 
     The output is packed along `axis`. Its batches follow each other down the rows, or if
-    `grouped` along that axis.
+    `grouped` along that axis. Only if it `may_round` can its products be made in half floats.
     """
-    copies = _SOFTWARE_TILE_SUMS if ctx.capabilities.stage == "compute" else 4
-    fused = epilogue.fuse(ctx, dtype, shape, axis, copies)
+    fused = epilogue.fuse(ctx, dtype, shape, axis, 16 if ctx.capabilities.stage == "compute" else 4)
+    rolled = ctx.capabilities.is_software or fused.expression.bulk.words > _MAX_UNROLLED_WORDS
+    halves = may_round and dtype in FLOATS and _multiplies_halves(ctx)
     result_type, sums = fused.expression.dtype, SUM_TYPES[kind_of(dtype)]
     layout = Layout.packed(axis, half=ctx.halves(result_type))
     compute = functools.partial(ctx.compute, dtype=result_type, shape=shape, layout=layout)
@@ -77,9 +82,15 @@ def multiply(
         summing = {
             **(constants or {}),
             "tiling": tiling,
+            "method": Glsl("halves") if halves and tiling in HALF_TILINGS else tiling.method,
+            "part": _HALF_PART,
+            "rolled": rolled,
             "V": sums,
             "whole_steps": tiling.divides(problem.depth),
         }
+        visits = {"a": problem.batches * problem.rows * problem.depth * across}
+        if not tiling.step:
+            visits["a"] *= tiling.across
         if tiling != BLOCKS:
             return compute(
                 shader,
@@ -90,6 +101,7 @@ def multiply(
                 uniforms={**(uniforms or {}), **sizes},
                 iterations=problem.depth,
                 flops=flops,
+                visits=visits,
             )
         blocks = ctx.compute_block(
             shader,
@@ -100,6 +112,7 @@ def multiply(
             uniforms={**(uniforms or {}), **sizes},
             iterations=problem.depth,
             flops=flops,
+            visits=visits,
         )
         operands = {f"sums{row}": (block, _BY_QUADS) for row, block in enumerate(blocks)}
         return compute(
@@ -110,4 +123,12 @@ def multiply(
             uniforms=sizes,
         )
 
-    return fused.rest.apply(ctx, launch(ctx.tilings.choose(problem, launch)))
+    tiling = ctx.tilings.choose(problem, launch)
+    if halves:
+        tiling = ctx.tilings.for_halves(problem, tiling)
+    return fused.rest.apply(ctx, launch(tiling))
+
+
+def _multiplies_halves(ctx: OpContext) -> bool:
+    is_able = ctx.capabilities.half_arithmetic and ctx.uses_work_groups
+    return ctx.half and is_able and ctx.may_use("half-arithmetic")

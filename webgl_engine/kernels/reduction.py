@@ -31,6 +31,8 @@ class Tiling(NamedTuple):
 _ALONE = Tiling(1, 1, 8), 256
 _SMALL_TEAMS = Tiling(8, 32, 8), 2048
 _WHOLE_GROUP = Tiling(1, 1024, 8), 16384
+# A single pass also serves lines this many times as long, as when a cache grows.
+_LEEWAY = 16
 # A quad of totals, and a share of the leaders' totals.
 _SHARED_BYTES_EACH = 32
 
@@ -89,9 +91,12 @@ class _Job(NamedTuple):
     centres: View
     uniforms: dict[str, int | float]
 
-    def plan(self, steps: int, most: int) -> tuple[int, DType, dict[str, Any], dict[str, Any]]:
+    def plan(
+        self, steps: int, most: int, leeway: int = 1
+    ) -> tuple[int, DType, dict[str, Any], dict[str, Any]]:
         """A pass's number of chunks, output type, constants and uniforms."""
-        chunks, working = 1 if fits(steps, most) else ceil_div(steps, most), self.neutral.dtype
+        is_short = estimate(steps) <= most and fits(steps, leeway * most)
+        chunks, working = 1 if is_short else ceil_div(steps, most), self.neutral.dtype
         fold = self.fold if same(chunks, 1) else self.fold._replace(finish="total")
         dtype = self.dtype if same(chunks, 1) else working
         constants = {"fold": fold_code(fold, working), "to_output": converter(dtype)}
@@ -145,7 +150,9 @@ def _pass_by_quads(ctx: OpContext, x: View, axes: list[int], job: _Job) -> View:
     if along:
         # A step is four fetches.
         tiling, most = tiling._replace(batch=tiling.batch // 4), max(most // 4, _ALONE[1])
-    chunks, dtype, constants, uniforms = job.plan(steps, most)
+    chunks, dtype, constants, uniforms = job.plan(
+        steps, most, 1 if ctx.uses_work_groups else _LEEWAY
+    )
     texels = chunks * outers * quads(lines)
     inputs: dict[str, Input] = {
         "x": (view, Access(None, groups, quads=True, masked=False)),

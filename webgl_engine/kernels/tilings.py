@@ -76,6 +76,8 @@ class Tiling(NamedTuple):
 
 
 LAUNCH_CYCLES = 6700
+# A GPU that is done sooner than this only waits for the host to issue the next dispatch.
+ISSUE_CYCLES = 20_000
 
 # For fragment shaders, which have no work groups.
 PLAIN = Tiling(1, 1, 1, 1, 1)
@@ -112,8 +114,19 @@ GPU_TILINGS = (
     Tiling(8, 1, 64, 1, 1),
 )
 
+# Those that have a form in half floats, shaders/product/halves.glsl.
+HALF_TILINGS = tuple(tiling for tiling in GPU_TILINGS if tiling.quads == 2)
+
 # A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.
-SOFTWARE_TILINGS = (Tiling(1, 8, 1, 8, 4), Tiling(8, 1, 1, 1, 1), Tiling(1, 8, 1, 4, 1))
+# Fetches are quickest where the threads lie across, and so read neighbouring texels of B.
+SOFTWARE_TILINGS = (
+    Tiling(8, 1, 1, 14, 4),
+    Tiling(8, 1, 1, 10, 4),
+    Tiling(4, 2, 1, 14, 4),
+    Tiling(1, 8, 1, 8, 4),
+    Tiling(8, 1, 1, 1, 1),
+    Tiling(1, 8, 1, 4, 1),
+)
 
 
 def candidates(capabilities: Capabilities) -> tuple[Tiling, ...]:

@@ -30,10 +30,10 @@ CACHE_FORMAT = 1
 # Compiling takes as long as thousands of runs, so when only the sizes change, a tiling that the
 # layer already has stays unless it is this much slower than the best.
 _TOLERATED_SLOWDOWN = 1.5
-# A GPU that is done sooner than this only waits for the host to issue the next dispatch.
-_ISSUE_CYCLES = 20_000
 # A tiling serves sizes up to this many times as large or as small as those it was chosen for.
 _RANGE = 4
+# How many times as fast a tiling is in half floats.
+_HALF_GAIN = 1.4
 # Tilings whose estimate is this far behind the best are not worth timing.
 _HOPELESS_SLOWDOWN = 3.0
 _SECONDS_PER_TIMING = 0.002
@@ -63,12 +63,15 @@ class Chooser:
         self.candidates = tilings.candidates(handler.capabilities)
         self._winners = self._load()
         self._in_use: dict[Hashable, list[object]] = {}
-        self._least_cost = _ISSUE_CYCLES if handler.capabilities.uses_work_groups else 0
+        self._least_cost = tilings.ISSUE_CYCLES if handler.capabilities.uses_work_groups else 0
         self._timed: set[Problem] | None = None
 
     def choose(self, problem: Problem, launch: Callable[[Tiling], object]) -> Tiling:
         is_empty = 0 in problem
-        stay_near(problem.batches * problem.rows, problem.quads, problem.depth)
+        stay_near(problem.batches * problem.rows, problem.quads)
+        if self._handler.capabilities.uses_work_groups:
+            # Only work groups share out the depth.
+            stay_near(problem.depth)
         problem = Problem(*map(estimate, problem))
         if self._handler.capabilities.stage == "fragment":
             avoided = "blocks" in self._handler.capabilities.avoided
@@ -84,6 +87,16 @@ class Chooser:
         rows = problem.rows if problem.rows < 4 else ceil_div(problem.rows, 4) * 4
         ranking = tilings.rank(self.candidates, problem._replace(rows=rows), self.processors)
         return self.pick(ranking, problem.taps)
+
+    def for_halves(self, problem: Problem, chosen: Tiling) -> Tiling:
+        """The best of `HALF_TILINGS`, if that beats what was chosen for float32."""
+        problem = Problem(*map(estimate, problem))
+        options = [(tilings.gpu_cost(chosen, problem, self.processors), chosen)]
+        for tiling in set(tilings.HALF_TILINGS).intersection(self.candidates):
+            options.append(
+                (tilings.gpu_cost(tiling, problem, self.processors) / _HALF_GAIN, tiling)
+            )
+        return min(options)[1]
 
     def pick(self, ranking: Sequence[tuple[float, Choice]], purpose: Hashable) -> Choice:
         """The cheapest of (cost, choice) pairs, unless this layer has compiled one that will do."""

@@ -5,6 +5,7 @@ would spoil neighbours that do not depend on it.
 """
 
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,98 @@ _MAX_TEXELS = 1 << 24
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], FLOAT32)
 
 
+class WinogradTiling(NamedTuple):
+    """A work group of 16 teams of `across` x `down` threads; see shaders/winograd/fused.glsl.
+
+    Each thread sums `rows` tiles by `quads` quads. Shared memory holds `step` quads of the
+    channels at a time, in `stages` alternating buffers.
+    """
+
+    across: int
+    down: int
+    rows: int
+    quads: int
+    step: int
+    stages: int
+
+    @property
+    def threads(self) -> int:
+        return _POINTS * self.across * self.down
+
+    @property
+    def tiles(self) -> int:
+        return self.down * self.rows
+
+    @property
+    def tile_quads(self) -> int:
+        return self.across * self.quads
+
+    @property
+    def patch_rows(self) -> int:
+        return 4 * self.step * self.tiles
+
+    @property
+    def weight_quads(self) -> int:
+        return _POINTS * 4 * self.step * self.tile_quads
+
+    @property
+    def stage_quads(self) -> int:
+        return 4 * self.patch_rows + self.weight_quads
+
+    @property
+    def shared_quads(self) -> int:
+        return max(self.stages * self.stage_quads, _POINTS * self.tiles * self.across)
+
+
+def in_one_dispatch(
+    ctx: OpContext, x: View, w: View, window: Window, epilogue: Epilogue, tiling: WinogradTiling
+) -> View:
+    (outputs, channels), (height, width) = w.shape[:2], window.output
+    down, across = _tiles(window)
+    tiles, shape = x.shape[0] * down * across, (x.shape[0], outputs, height, width)
+    depth = ceil_div(quads(channels), tiling.step) * tiling.step
+    groups_across = ceil_div(quads(outputs), tiling.tile_quads)
+
+    def padded(weights: Array) -> Array:
+        return _transformed(np.pad(weights, [(0, 0), (0, 4 * depth - channels), (0, 0), (0, 0)]))
+
+    weights = ctx.handler.rearranged(w, "winograd", (_POINTS, 4 * depth, outputs), padded)
+    fused = epilogue.fuse(ctx, FLOAT32, shape, 1, copies=16)
+    result = ctx.compute(
+        "winograd/fused",
+        {
+            "image": ctx.quad_input(ctx.move_last(x, 1), (1, 1, 1, 1)),
+            "weights": ctx.quad_input(weights, (1, 1, 1), masked=False),
+            **fused.inputs,
+        },
+        fused.expression.dtype,
+        shape,
+        layout=Layout.packed(1, half=ctx.halves(fused.expression.dtype)),
+        entry="work_group",
+        work_groups=ceil_div(tiles, tiling.tiles) * groups_across,
+        constants={
+            "tiling": tiling,
+            "V": SUM_TYPES["float"],
+            "epilogue": fused.expression,
+            "whole_steps": depth == quads(channels),
+        },
+        uniforms={
+            "tiles": tiles,
+            "tiles_down": down,
+            "tiles_across": across,
+            "groups_across": groups_across,
+            "depth_quads": depth,
+            "quads": quads(outputs),
+            "height": height,
+            "width": width,
+            "pads": window.pads_before,
+        },
+        iterations=depth + tiling.quads,
+        flops=2 * _POINTS * tiles * channels * outputs,
+    )
+    return fused.rest.apply(ctx, result)
+
+
 def pays(ctx: OpContext, x: View, w: View, window: Window) -> bool:
     """Whether a convolution of one group can be done this way, and is faster so."""
     if (window.kernel, window.strides, window.dilations) != ((3, 3), (1, 1), (1, 1)):
@@ -48,7 +141,7 @@ def pays(ctx: OpContext, x: View, w: View, window: Window) -> bool:
     flops = 2 * x.shape[0] * prod(window.output) * w.size
     room = min(_MAX_TEXELS, ctx.capabilities.max_texture_size**2)
     return (
-        min(channels) >= _FEWEST_CHANNELS
+        min(channels) >= _FEWEST_CHANNELS // (1 if ctx.uses_work_groups else 2)
         and estimate(tiles) >= _FEWEST_TILES
         and min(map(estimate, window.output)) > 2
         and estimate(flops) >= _FEWEST_FLOPS_PER_PROCESSOR * ctx.capabilities.processors

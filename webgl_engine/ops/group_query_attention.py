@@ -75,7 +75,7 @@ def group_query_attention(
     elif shortest == longest:
         place, first_position = Place(2, longest - new, length), longest - queries
     else:
-        place, first_position = Place(2, 1 - new, length, seqlens_k), None
+        place, first_position = Place(2, longest - new, length, seqlens_k, longest - shortest), None
 
     rotary = None
     if cos_cache and sin_cache:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+from webgl_engine.codegen.copies import COPY_WEIGHT
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
@@ -66,7 +67,9 @@ def take(ctx: OpContext, data: View, indices: View, axis: int = 0) -> View:
         return ctx.compute("indexing/gather", inputs, data.dtype, shape)
     rows = (prod(data.shape[:axis]) * indices.size, inner)
     layout = Layout.packed(1)
-    picked = ctx.compute("indexing/gather", inputs, data.dtype, rows, layout=layout, entry="quad")
+    picked = ctx.compute(
+        "indexing/gather", inputs, data.dtype, rows, layout=layout, entry="quad", weight=COPY_WEIGHT
+    )
     return ctx.reshape(picked, shape)
 
 

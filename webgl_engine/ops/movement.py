@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from webgl_engine.codegen.copies import COPY_WEIGHT
 from webgl_engine.codegen.layouts import UNPACKED, Layout, quads
 from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
@@ -79,15 +80,18 @@ def _join(ctx: OpContext, parts: Sequence[View], axis: int) -> View:
                 layout, written = Layout.packed(1), [prod(shape[:axis]), prod(shape[axis:])]
 
     access = Access(None, groups, quads=unit in ("quads", "rows"), masked=False)
+    named = {f"part{number}": x for number, x in enumerate(parts)}
     return ctx.compute(
         "movement/concat",
-        {f"part{number}": (x, access) for number, x in enumerate(parts)},
+        {name: (x, access) for name, x in named.items()},
         dtype,
         written,
         layout=layout,
         entry="index" if unit == "values" else "quad",
         constants={"unit": unit},
         uniforms={"starts": (0, *accumulate(sizes[:-1])), "extent": sum(sizes)},
+        weight=COPY_WEIGHT * (1 if access.quads else len(parts)),
+        visits={name: x.size // (4 if access.quads else 1) for name, x in named.items()},
     ).reshape(shape)
 
 
@@ -139,6 +143,7 @@ def pad(
         entry="quad" if by_quads else "coordinates",
         constants={"mode": mode, "padded_axes": padded_axes},
         uniforms={"before": tuple(before[axis] for axis in order), "padded_shape": padded_shape},
+        weight=COPY_WEIGHT * (1 if by_quads else 4),
     )
 
 

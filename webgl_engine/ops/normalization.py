@@ -1,9 +1,13 @@
 """The normalisations. Whatever `stash_type` says, statistics have at least float32's precision."""
 
+import functools
 from collections.abc import Sequence
+
+import numpy as np
 
 from webgl_engine.codegen.program import BY_AXES
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels import moments
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast
 from webgl_engine.kernels.folds import FOLDS, Fold, norm
 from webgl_engine.kernels.formulas import REALS
@@ -21,6 +25,7 @@ from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import distinct_axes, normalize_axis
 from webgl_engine.tensors.dtypes import as_dtype
+from webgl_engine.tensors.sizes import divides, is_symbolic, same, same_sizes
 from webgl_engine.textures.tensor import View
 
 # Unlike the others, it adds its epsilon after taking the root.
@@ -81,8 +86,25 @@ def instance_normalization(
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> View:
     check_shapes((_channels(x),), scale=scale, bias=bias)
+    if image := _image_behind(ctx, x):
+        result = _in_groups(ctx, image, x.shape[1], scale, bias, epsilon, NO_EPILOGUE)
+        return epilogue.apply(ctx, ctx.reshape(result, x.shape))
+    if moments.serves(ctx, x):
+        return _in_groups(ctx, x, x.shape[1], scale, bias, epsilon, epilogue)
     affine = Affine(_per_channel(ctx, scale, x), _per_channel(ctx, bias, x), epilogue)
     return normalize(ctx, x, STANDARD, range(2, x.rank), epsilon, affine)
+
+
+def _image_behind(ctx: OpContext, x: View) -> View | None:
+    """Exporters write GroupNorm as an InstanceNorm of the image, with a row for each group."""
+    image = x.storage.view().read_as(x.dtype)
+    is_all = same(x.size, image.size) and x.desc.is_contiguous and image.rank > 2
+    if not (is_all and same(x.shape[0], image.shape[0]) and ctx.packed_axis(image) == 1):
+        return None
+    groups, channels = x.shape[1], image.shape[1]
+    if is_symbolic(groups) or same_sizes(x.shape, image.shape) or not x.size:
+        return None
+    return image if divides(int(groups), channels) else None
 
 
 @operator("GroupNormalization", types=REALS)
@@ -104,9 +126,25 @@ def group_normalization(
     check_shapes((channels if opset >= 21 else num_groups,), scale=scale, bias=bias)
     if not x.size:
         return epilogue.apply(ctx, x)
-    grouped = ctx.reshape(x, (x.shape[0], num_groups, channels // num_groups, *x.shape[2:]))
-    found = statistics(ctx, grouped, STANDARD, range(2, grouped.rank), epsilon)
-    centres, factors = (_per_channel(ctx, values, x, x.shape[0]) for values in found)
+    return _in_groups(ctx, x, num_groups, scale, bias, epsilon, epilogue)
+
+
+def _in_groups(
+    ctx: OpContext,
+    x: View,
+    groups: int,
+    scale: View,
+    bias: View,
+    epsilon: float,
+    epilogue: Epilogue,
+) -> View:
+    """The scale and the bias have a value for each channel, or for each group."""
+    if moments.serves(ctx, x):
+        centres, factors = moments.of_groups(ctx, x, groups, epsilon)
+    else:
+        grouped = ctx.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+        found = statistics(ctx, grouped, STANDARD, range(2, grouped.rank), epsilon)
+        centres, factors = (_per_channel(ctx, values, x, x.shape[0]) for values in found)
     affine = Affine(_per_channel(ctx, scale, x), _per_channel(ctx, bias, x), epilogue)
     return rescale(ctx, x, STANDARD, centres, factors, affine)
 
@@ -164,6 +202,10 @@ def _per_channel(ctx: OpContext, values: View, x: View, images: int = 1) -> View
     """Values for each channel or each group of channels, made to broadcast against x."""
     channels, groups = x.shape[1], values.size // images
     if groups != channels:
+        if ctx.is_weight(values):
+            repeat = functools.partial(np.repeat, repeats=int(channels // groups))
+            values = ctx.handler.rearranged(values, "per channel", (int(channels),), repeat)
+            return _per_channel(ctx, values, x)
         values = ctx.reshape(values, (images, groups, 1))
         values = ctx.broadcast(values, (images, groups, channels // groups))
     return ctx.reshape(values, (images, channels, *(1,) * (x.rank - 2)))

@@ -1,15 +1,16 @@
-"""RNN, GRU and LSTM: one matrix product for all inputs, then a dispatch for each step.
+"""RNN, GRU and LSTM: one matrix product for all inputs, and then the steps.
 
-A step serves both directions. Narrow floats are computed in float32 throughout.
+Narrow floats are computed in float32 throughout.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from webgl_engine.codegen.program import BY_AXES, Access
+from webgl_engine.codegen.program import Glsl, Uniform
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.kernels import recurrence
 from webgl_engine.kernels.checks import check_range
-from webgl_engine.kernels.elementwise import cast
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, cast
 from webgl_engine.kernels.formulas import REALS
 from webgl_engine.kernels.matmul import matmul
 from webgl_engine.kernels.op_context import Input, OpContext
@@ -35,13 +36,10 @@ _PARAMETERS: dict[str, tuple[float, ...]] = {
     "scaledtanh": (1.0, 1.0),
     "thresholdedrelu": (1.0,),
 }
-# The lanes of a step's result.
-_HIDDEN, _CELL, _OUTPUT = range(3)
-_GATE_QUADS = Access(groups="axes", quads=True, masked=False)
 
 
 class _Cell(NamedTuple):
-    """`passes` are the kinds of shaders/recurrent/step.glsl that make one step."""
+    """`passes` are the kinds of shaders/recurrent/cell.glsl that make one step."""
 
     gates: int
     activations: tuple[str, ...]
@@ -114,14 +112,14 @@ def _layer(
     )
     r = given("R", r, (ways, gates * units, units)).transpose((0, 2, 1))
     b = given("B", b, (ways, 2 * gates * units))
-    projected = matmul(ctx, cast(ctx, x, dtype), w.transpose()).transpose(swap)
+    bias = ctx.reshape(ctx.slice(b, 1, 0, gates * units), (ways * gates * units,))
+    projected = matmul(ctx, cast(ctx, x, dtype), w.transpose(), NO_EPILOGUE.after("Add", bias))
     quads = {
-        "projected": gates_last(projected, steps, batch, ways),
-        "bias": gates_last(ctx.slice(b, 1, 0, gates * units), ways),
+        "projected": gates_last(projected.transpose(swap), steps, batch, ways),
         "recurrent_bias": gates_last(ctx.slice(b, 1, gates * units, b.shape[1]), ways),
         "peepholes": gates_last(given("P", p, (ways, 3 * units)), ways, count=3),
     }
-    inputs: dict[str, Input] = {name: (view, _GATE_QUADS) for name, view in quads.items()}
+    inputs: dict[str, Input] = {name: (view, recurrence.GATE_QUADS) for name, view in quads.items()}
     inputs["weights"] = ctx.quad_input(gates_last(r, ways, units), (1, 1, 1, 1), masked=False)
     inputs["lengths"] = _lengths(ctx, sequence_lens, steps, batch)
     names, alphas, betas = _activations(cell, ways, **activations)
@@ -132,41 +130,28 @@ def _layer(
         "peeps": p is not None,
         "input_forget": cell.input_forget,
     }
-
-    def run(kind: str, step: int, states: dict[str, View]) -> list[View]:
-        times = tuple(steps - 1 - step if backward else step for backward in backwards)
-        result = ctx.compute(
-            "recurrent/step",
-            inputs | {name: (state, BY_AXES) for name, state in states.items()},
-            dtype,
-            (ways, batch, 4 * units),
-            entry="index" if dtype == FLOAT64 else "quad",
-            constants=constants | {"kind": kind},
-            uniforms={
-                "times": times,
-                "alphas": alphas,
-                "betas": betas,
-                "threshold": float(clip or 0),
-            },
-            iterations=units,
-            flops=2 * ways * batch * gates * units * units,
-        )
-        return [result.view(result.desc.slice(2, lane, None, 4)) for lane in range(3)]
-
+    uniforms: dict[str, Uniform] = {
+        "backwards": tuple(map(int, backwards)),
+        "alphas": alphas,
+        "betas": betas,
+        "threshold": float(clip or 0),
+    }
     state_shape = (batch, ways, units) if layout else (ways, batch, units)
     states = {"hidden": given("initial_h", initial_h, state_shape).transpose(swap)}
     if gates == 4:
         states["cell"] = given("initial_c", initial_c, state_shape).transpose(swap)
-    outputs = []
-    for step in range(steps):
-        lanes = run(cell.passes[0], step, states)
-        for kind in cell.passes[1:]:
-            lanes = run(kind, step, states | {"reset": lanes[0], "update": lanes[1]})
-        states = dict(zip(states, (lanes[_HIDDEN], lanes[_CELL]), strict=False))
-        outputs.append(lanes[_OUTPUT])
-
-    y = stack(ctx, outputs) if outputs else given("Y", None, (0, ways, batch, units))
-    y = _in_time_order(ctx, y, backwards)
+    sizes, passes = (steps, ways, batch, units, gates), tuple(map(Glsl, cell.passes))
+    layer = recurrence.Layer(dtype, *sizes, passes, inputs, constants, uniforms, states)
+    last: View | None
+    if found := recurrence.in_work_groups(ctx, layer):
+        y, last = found
+    elif after := list(recurrence.step_by_step(ctx, layer)):
+        y = stack(ctx, [recurrence.lane(state, recurrence.OUTPUT) for state in after])
+        y, last = _in_time_order(ctx, y, backwards), after[-1]
+    else:
+        y, last = given("Y", None, (0, ways, batch, units)), None
+    if last is not None:
+        states = {name: recurrence.lane(last, number) for number, name in enumerate(states)}
     finals = [state.transpose(swap) for state in states.values()]
     results = (y.transpose((2, 0, 1, 3)) if layout else y, *finals)
     return tuple(cast(ctx, result, x.dtype) for result in results)

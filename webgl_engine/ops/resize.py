@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from webgl_engine.codegen.copies import COPY_WEIGHT
 from webgl_engine.codegen.layouts import UNPACKED
 from webgl_engine.codegen.program import Access
 from webgl_engine.errors import InvalidArgumentError
@@ -205,6 +206,7 @@ def _resample(
         by_quads=by_quads,
         dtype=dtype,
         inputs=inputs,
+        weight=COPY_WEIGHT * (1 if by_quads else 4) if style.mode == "nearest" else 0,
         constants={
             "axes": tuple(map(others.index, plan)),
             "blends": style.mode != "nearest",

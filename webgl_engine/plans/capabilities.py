@@ -22,8 +22,12 @@ AVOIDABLE = (
     "blocks",
     "buffer-textures",
     "epilogues",
+    "half-arithmetic",
+    "inlining",
     "matvec",
+    "moments",
     "one-query",
+    "recurrences",
     "rounding",
     "rows",
     "teams",
@@ -58,6 +62,8 @@ class Capabilities:
     float_targets: bool = True
     # Of one work group.
     max_invocations: int = 1024
+    # Whether shaders can multiply two half floats in the time of one float32.
+    half_arithmetic: bool = False
     # The kernels that the user distrusts on this driver.
     avoided: tuple[str, ...] = ()
 

@@ -30,7 +30,7 @@ def plan_memory(steps: Uses[Item], needs: Mapping[Item, TextureSpec]) -> Placeme
     free: dict[TextureSpec, list[int]] = {}
     for (_, writes), ended in zip(steps, ending, strict=True):
         for write in writes:
-            if not (need := needs.get(write)):
+            if write in places or not (need := needs.get(write)):
                 continue
             if best := need if need in free else _closest(free, need):
                 place = free[best].pop()

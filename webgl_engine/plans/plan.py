@@ -63,12 +63,7 @@ def make_plan(
     steps: Sequence[Step], outputs: Sequence[Slot], planner: Planner[Slot] = plan_memory
 ) -> tuple[Plan, list[Slot]]:
     """The plan of the steps that the outputs depend on, and the slots that it takes as inputs."""
-    needed, kept = set(outputs), []
-    for step in reversed(steps):
-        if not needed.isdisjoint(step.writes):
-            needed.update(step.reads)
-            kept.append(step)
-    kept.reverse()
+    kept = needed_steps(steps, outputs)
     written = {slot: slot.spec for step in kept for slot in step.writes}
     inputs = list({slot: None for step in kept for slot in step.reads if slot not in written})
     numbers = {slot: number for number, slot in enumerate([*inputs, *outputs])}
@@ -87,6 +82,15 @@ def make_plan(
             flush = early or part < len(step.launches)
             commands.append(Command(step.shader, *launch, reads, writes, barrier, flush))
     return Plan(tuple(commands), hazards.settle(), tuple(scratch), tuple(map(_cost, kept))), inputs
+
+
+def needed_steps(steps: Sequence[Step], outputs: Sequence[Slot]) -> list[Step]:
+    needed, kept = set(outputs), []
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.writes):
+            needed.update(step.reads)
+            kept.append(step)
+    return kept[::-1]
 
 
 def single_launch(shader: Shader, launch: Launch) -> Plan:

@@ -34,6 +34,7 @@ _LAUNCH_FLOPS_PER_PROCESSOR = 3_500_000_000
 _FLOPS_PER_ITERATION = 8
 # The wrapper's own loop, and some room for the library's.
 _SPARE_ITERATIONS = 64
+_FETCHES_PER_READ: dict[str | None, int] = {"straddle": 2, "gather": 4}
 
 
 class Operand(NamedTuple):
@@ -52,7 +53,11 @@ class Launch(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One program on its slots. `label` is its node's, and `name` its shader's."""
+    """One program on its slots. `label` is its node's, and `name` its shader's.
+
+    For plans/inlining.py, it has its program's `weight`, and in `visits` the slot of each input
+    that could be computed in place, with the number of texels that are fetched from it.
+    """
 
     shader: Shader
     launches: list[Launch]
@@ -61,6 +66,9 @@ class Step(NamedTuple):
     label: str
     name: str
     flops: int
+    blueprint: Blueprint
+    weight: int
+    visits: dict[str, tuple[Slot, int]]
 
 
 def iteration_budget(capabilities: Capabilities, values_per_invocation: int = 4) -> int:
@@ -98,13 +106,16 @@ def build_step(
         uniforms["output_shape"] = output.shape or (1,)
     types, words = _flatten(uniforms)
 
-    readers = []
+    readers, visits = [], {}
+    calls = estimate(output.spec.texels) * values_per_invocation if program.weight else 0
     for (name, access), (view, slot, bits) in zip(program.inputs.items(), operands, strict=True):
         if slot:
             reader, addressing = plan_read(view, slot.shape, slot.layout, slot.encoding, access)
         else:
             reader, addressing = plan_read(view, (), UNPACKED, Encoding(view.dtype, None), access)
         readers.append((name, reader))
+        if slot and (count := estimate(program.visits.get(name, calls))):
+            visits[name] = slot, count * _FETCHES_PER_READ.get(reader.quad_read, 1)
         words += addressing
         words += bits
     words += [0] * (-len(words) % 4)
@@ -113,24 +124,22 @@ def build_step(
         raise LimitError(f"an index or a size in {program.shader} exceeds 32 bits")
 
     rank = max(len(output.shape), 1) if entry == "coordinates" else 0
-    shader = render(
-        Blueprint(
-            program.shader,
-            entry,
-            compute,
-            capabilities.es,
-            capabilities.doubles,
-            encoding,
-            layout.packing,
-            rank,
-            tuple(readers),
-            tuple(program.constants.items()),
-            tuple(map(type, program.constants.values())),
-            types,
-            program.texels is not None,
-            tuple(zip(program.also_stores, (x.encoding for x in writes[1:]), strict=False)),
-            location,
-        )
+    blueprint = Blueprint(
+        program.shader,
+        entry,
+        compute,
+        capabilities.es,
+        capabilities.doubles,
+        encoding,
+        layout.packing,
+        rank,
+        tuple(readers),
+        tuple(program.constants.items()),
+        tuple(map(type, program.constants.values())),
+        types,
+        program.texels is not None,
+        tuple(zip(program.also_stores, (x.encoding for x in writes[1:]), strict=False)),
+        location,
     )
 
     texels, width = stop - start, output.spec.width
@@ -150,7 +159,9 @@ def build_step(
                 ceil_div(stop, width) - top, pieces, capabilities.max_texture_size
             )
         ]
-    return Step(shader, launches, reads, writes, label, program.shader, program.flops)
+    merging = blueprint, 0 if program.texels else program.weight, visits
+    shader = render(blueprint)
+    return Step(shader, launches, reads, writes, label, program.shader, program.flops, *merging)
 
 
 def _launch_count(capabilities: Capabilities, flops: int) -> int:

@@ -43,7 +43,7 @@ class Engine:
         self.handler, self._spec = handler, spec
         self.model = load_model(spec.snapshot(), overridden)
         self._policy = policy or FallbackPolicy(spec.fallback)
-        self._ctx = OpContext(handler, half=spec.precision == "float16")
+        self._ctx = OpContext(handler, half=spec.precision == "float16", fuses=spec.fuse)
         support = ShaderSupport(handler.capabilities.doubles)
         optimize(self.model.graph, support, fuse=spec.fuse, half=self._ctx.half)
         self.placements = list(support.placements(self.model.graph))

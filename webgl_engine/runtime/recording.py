@@ -61,10 +61,11 @@ class Recording:
             map_tensors(tensors.append, value)
         results = {x.storage: x.storage.home for x in tensors if x.storage.home}
         # Scratch textures have no past.
-        results |= {x: x.home for x, (past, _) in tape.growths.items() if past and x.home}
+        results |= {x: x.home for x, grown in tape.growths.items() if grown.past and x.home}
         for storage in inputs:
             results.pop(storage, None)
-        plan, slots = make_plan(tape.steps, list(results.values()))
+        outputs: list[Slot] = list(results.values())
+        plan, slots = make_plan(tape.final_steps(outputs), outputs)
         sources = {slot: tape.uploads[slot].storage for slot in slots if slot in tape.uploads}
         sources |= {storage.home: storage for storage in inputs if storage.home}
         read = [*sources.values(), *(x.storage for x in tensors)]
@@ -84,8 +85,8 @@ class Recording:
                 Slot, shared.setdefault(key, Slot(slot.dtype, slot.shape, slot.layout, slot.spec))
             )
 
-        growths = [tape.growths.get(storage, (None, None)) for storage in results]
-        self._pasts = [numbers[past] if past else None for past, _ in growths]
+        grown = [tape.growths.get(storage, (None, None, None)) for storage in results]
+        self._pasts = [(numbers[x] if x else None, numbers[y] if y else None) for x, _, y in grown]
 
         self._keys = list(tape.keys.values())
         self._steering = [(numbers[storage], seen) for storage, seen in tape.steering.items()]
@@ -111,7 +112,7 @@ class Recording:
                 list(tables.values()),
                 [bare(places[place]) for place in self._sources],
                 list(map(bare, results.values())),
-                [x and shared.setdefault(tuple(map(size_key, x)), x) for _, x in growths],
+                [x and shared.setdefault(tuple(map(size_key, x)), x) for _, x, _ in grown],
                 [(refer(tensor), check) for tensor, check in tape.checks],
                 list(tape.shader_checks.values()),
                 [(name, map_tensors(refer, value)) for name, value in values.items()],
@@ -158,12 +159,15 @@ class Recording:
             uploaded.append(data)
             textures[place] = data.name
         sampled, results = {textures[place] for place in self._sources}, []
-        for slot, past, growth in zip(sized.results, self._pasts, sized.growths, strict=True):
+        for slot, (past, lengths), growth in zip(
+            sized.results, self._pasts, sized.growths, strict=True
+        ):
             if growth is None:
                 data = handler.allocate(TextureData.like(slot))
             else:
                 home = None if past is None else inputs[past].home
-                data = grow(handler, home, slot, growth, sampled)
+                counts = None if lengths is None else inputs[lengths].array()
+                data = grow(handler, home, slot, growth, counts, sampled)
             textures.append(data.room.texture if data.room else data.name)
             results.append(data)
         handler.execute(commands, textures, sized.filling)

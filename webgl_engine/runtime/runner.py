@@ -94,7 +94,8 @@ class GraphRunner:
         self, position: int, numbers: Numbers, history: History, symbolic: bool
     ) -> Recording:
         """The stretch from a node on. It needs no device, and runs nothing."""
-        handler, tape = self._ctx.handler, Tape()
+        handler = self._ctx.handler
+        tape = Tape(handler.capabilities if self._ctx.fuses else None)
         handler.label = "the recording"
         with contextlib.closing(Trace(lambda: handler.label)) as trace:
             sizes = history.sizes(numbers, trace, symbolic=symbolic)

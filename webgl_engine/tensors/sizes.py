@@ -55,7 +55,7 @@ def fits(size: int, limit: int) -> bool:
 
 def parts_for(size: int, most: int) -> int:
     """A number of parts of at most `most` that hold the size: the fewest, in the present run."""
-    count = ceil_div(estimate(size), most)
+    count = max(ceil_div(estimate(size), most), 1)
     require_at_most(size, count * most)
     return count
 
@@ -82,6 +82,11 @@ def maximum(*sizes: int) -> int:
 
 def minimum(a: int, b: int) -> int:
     return a + b - maximum(a, b) if is_symbolic(a, b) else min(a, b)
+
+
+def exceeds(size: int, limit: int) -> int:
+    """`size > limit` as 1 or 0, left open."""
+    return maximum(size, limit) + 1 - maximum(size, limit + 1)
 
 
 def derive(function: Callable[..., Sequence[int]], *sizes: int) -> Sequence[int]:

@@ -1,9 +1,11 @@
 """What the handler notes down while a run is being recorded."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
+from webgl_engine.plans.capabilities import Capabilities
+from webgl_engine.plans.inlining import inline
 from webgl_engine.plans.slots import Slot
 from webgl_engine.plans.steps import Step
 from webgl_engine.tensors.checks import RangeCheck
@@ -26,10 +28,23 @@ def needs_results() -> NoReturn:
     raise NeedsResults
 
 
+class Grown(NamedTuple):
+    """How a cache comes about: from a fed one that it continues in place, if any.
+
+    In a padded batch, the `lengths` are a feed that has one more for each more token of an entry.
+    """
+
+    past: Storage | None
+    growth: Growth
+    lengths: Storage | None
+
+
 @dataclass
 class Tape:
     """Nothing on a tape has run yet, and no texture has been made for it."""
 
+    # The device for which steps may be merged, if they may.
+    merges_for: Capabilities | None = None
     steps: list[Step] = field(default_factory=list)
     # The host's values that the steps read, by the texture data that is to hold them.
     uploads: dict[Slot, View] = field(default_factory=dict)
@@ -46,11 +61,14 @@ class Tape:
     verdict: View | None = None
     # Random keys, which each run draws anew from the generator with that number.
     keys: dict[Storage, int] = field(default_factory=dict)
-    # The caches that the steps write, each with the fed one that it continues in place, if any.
-    growths: dict[Storage, tuple[Storage | None, Growth]] = field(default_factory=dict)
+    # The caches that the steps write.
+    growths: dict[Storage, Grown] = field(default_factory=dict)
     # The views that had to be copied to be reshaped, by their copies.
     originals: dict[Storage, View] = field(default_factory=dict)
     # Results that several nodes share.
     shared: dict[Hashable, View] = field(default_factory=dict)
     # How often the unrolled loops around the present node repeat it.
     copies: int = 1
+
+    def final_steps(self, outputs: Sequence[Slot]) -> list[Step]:
+        return inline(self.steps, outputs, self.merges_for) if self.merges_for else self.steps

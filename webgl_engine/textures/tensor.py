@@ -19,7 +19,7 @@ from webgl_engine.tensors.dtypes import Array, DType, Shape
 from webgl_engine.tensors.sizes import derive, is_symbolic, same
 from webgl_engine.tensors.words import from_words, objects, to_words
 from webgl_engine.textures.manager import Lease, new_tensor_id
-from webgl_engine.textures.room import Room, copy_start
+from webgl_engine.textures.room import Ends, Room, copy_start
 from webgl_engine.textures.verdicts import Verdict
 
 
@@ -50,7 +50,7 @@ class TextureData(Slot):
     lease: Lease | None = None
     # For a cache: its texture's room, and the texel from which on its own values are zeros.
     room: Room | None = None
-    filled: int = 0
+    filled: Ends = (0,)
     awaits_upload: bool = False
     # What a handler hands out keeps its tensor alive, and what it caches does not.
     held: "View | None" = None
@@ -78,7 +78,7 @@ class TextureData(Slot):
         """The id under which the manager holds the texture."""
         if self.lease is None or self.lease.id not in self.lease.device.manager:
             raise ClosedError("the tensor's texture was freed with its handler or session")
-        if self.room and self.room.filled > self.filled < self.spec.texels:
+        if self.room and self.room.filled != self.filled and min(self.filled) < self.spec.texels:
             self._move_out(self.lease)
         return self.lease.id
 

@@ -18,9 +18,12 @@ class Timing(NamedTuple):
     byte_count: int
 
 
-def timings_of(plan: Plan, values: Sequence[int], seconds: Sequence[float]) -> Iterator[Timing]:
-    """From the values of the plan's variables, and the seconds of each of its commands."""
+def timings_of(
+    plan: Plan, values: Sequence[int], seconds: Sequence[float | None]
+) -> Iterator[Timing]:
+    """From the values of the plan's variables, and the seconds of each command that ran."""
     remaining = iter(seconds)
     for label, shader, count, flops, used in filled(plan.costs, values):
         byte_count = sum(spec.texels * spec.format.texel_bytes for spec in used)
-        yield Timing(label, shader, sum(itertools.islice(remaining, count)), flops, byte_count)
+        if own := [each for each in itertools.islice(remaining, count) if each is not None]:
+            yield Timing(label, shader, sum(own), flops, byte_count)

@@ -1,10 +1,9 @@
 """A plan linked to a context: a flat list of OpenGL calls, to be issued again and again."""
 
 import ctypes
-import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +30,19 @@ _BARRIER_BITS = {
 }
 
 
+class _Calls(NamedTuple):
+    """Command i is the `calls` from `starts[i]` on."""
+
+    calls: list[Call]
+    starts: list[int]
+    launches: int
+
+
 class CommandList:
-    """Making one starts the compiler, and the first run waits for it."""
+    """Making one starts the compiler, and the first run waits for it.
+
+    A dispatch whose number of work groups is a variable is left out of the runs in which that is 0.
+    """
 
     def __init__(self, context: Context, plan: Plan) -> None:
         self._context, self.plan = context, plan
@@ -51,65 +61,77 @@ class CommandList:
         self._varying = np.array(varying, np.intp)
         self._variables = np.array([numbers[place].place for place in varying], np.intp)
         self._numbers = np.array([0 if isinstance(n, Variable) else n for n in numbers], np.int32)
+        ends = itertools.accumulate(len(c.words) + len(c.extent) for c in plan.commands)
+        self._last_extents = np.array(list(ends), np.intp) - 1
+        # By the commands that are not left out.
+        self._linked: dict[bytes, _Calls] = {}
 
     def run(self, texture_names: Sequence[int], words: Array | None = None) -> None:
         """The textures are in the plan's order, and the `words` are its variables' values."""
-        calls = self._bind(texture_names, words)
+        calls, _, launches = self._bind(texture_names, words)
         interrupts.call_interruptibly(issue, calls)
-        self._finish()
+        self._finish(launches)
 
-    def run_timed(self, texture_names: Sequence[int], words: Array | None = None) -> list[float]:
-        """Run, and return the seconds that the GPU spent on each command."""
-        calls = self._bind(texture_names, words)
-        parts = [calls[start:end] for start, end in itertools.pairwise(self._starts)]
-        seconds = issue_timed(self._context, parts)
-        issue(calls[self._starts[-1] :])
-        self._finish()
-        return seconds
+    def run_timed(
+        self, texture_names: Sequence[int], words: Array | None = None
+    ) -> list[float | None]:
+        """Run, and return the seconds that the GPU spent on each command that was not left out."""
+        calls, starts, launches = self._bind(texture_names, words)
+        parts = [calls[start:end] for start, end in itertools.pairwise(starts)]
+        seconds = iter(issue_timed(self._context, list(filter(None, parts))))
+        issue(calls[starts[-1] :])
+        self._finish(launches)
+        return [next(seconds) if part else None for part in parts]
 
-    def _bind(self, texture_names: Sequence[int], words: Array | None) -> list[Call]:
+    def _bind(self, texture_names: Sequence[int], words: Array | None) -> _Calls:
         self._names[:] = np.array(texture_names, np.uint32)[self._positions]
+        wanted = b""
         if self._varying.size:
             assert words is not None
             self._numbers[self._varying] = words[self._variables]
-        return self._calls
+            wanted = self._numbers[self._last_extents].astype(bool).tobytes()
+        if wanted not in self._linked:
+            self._linked[wanted] = self._link(wanted or b"\1" * len(self.plan.commands))
+        return self._linked[wanted]
 
-    def _finish(self) -> None:
-        self._context.stats.dispatches += len(self.plan.commands)
+    def _finish(self, launches: int) -> None:
+        self._context.stats.dispatches += launches
         self._context.gl.check("running shaders")
 
-    @functools.cached_property
-    def _calls(self) -> list[Call]:
-        gl, calls = self._context.gl, list[Call]()
-        self._starts, cursor, first_word, bound = [0], 0, 0, None
+    def _link(self, wanted: bytes) -> _Calls:
+        gl, calls, starts = self._context.gl, list[Call](), [0]
+        cursor, first_word, bound, barrier = 0, 0, None, Barrier.NONE
         numbers = np.ctypeslib.as_ctypes(self._numbers)
         uniforms: dict[CompiledProgram, object] = {}
-        for command in self.plan.commands:
+        for command, is_wanted in zip(self.plan.commands, wanted, strict=True):
             program, words = self._programs[command.shader], command.words
+            reads, writes = len(command.reads), len(command.writes)
             interrupts.deliver()
             location = program.finish()
-            calls += self._barrier(command.barrier)
-            if program is not bound:
-                calls.append((gl.UseProgram, (program.name,)))
-                bound = program
-            if uniforms.get(program, ()) != words:
-                address = ctypes.byref(numbers, 4 * first_word)
-                calls.append((gl.Uniform4iv, (location, len(words) // 4, address)))
-                uniforms[program] = words
-            reads, writes = len(command.reads), len(command.writes)
-            extent = [
-                ctypes.c_int.from_buffer(numbers, 4 * place) if isinstance(n, Variable) else n
-                for place, n in enumerate(command.extent, first_word + len(words))
-            ]
-            calls += self._sample(command.shader, cursor, reads)
-            if command.shader.is_compute:
-                calls += self._dispatch(command.shader, cursor + reads, extent)
-            else:
-                calls += self._draw(cursor + reads, writes, extent)
-            calls += [(gl.Flush, ())] * command.flush
-            cursor, first_word = cursor + reads + writes, first_word + len(words) + len(extent)
-            self._starts.append(len(calls))
-        return calls + self._barrier(self.plan.last_barrier)
+            # Later commands count on the barrier of one that is left out.
+            barrier |= command.barrier
+            if is_wanted:
+                calls += self._barrier(barrier)
+                if program is not bound:
+                    calls.append((gl.UseProgram, (program.name,)))
+                if uniforms.get(program, ()) != words:
+                    address = ctypes.byref(numbers, 4 * first_word)
+                    calls.append((gl.Uniform4iv, (location, len(words) // 4, address)))
+                bound, uniforms[program], barrier = program, words, Barrier.NONE
+                extent = [
+                    ctypes.c_int.from_buffer(numbers, 4 * place) if isinstance(n, Variable) else n
+                    for place, n in enumerate(command.extent, first_word + len(words))
+                ]
+                calls += self._sample(command.shader, cursor, reads)
+                if command.shader.is_compute:
+                    calls += self._dispatch(command.shader, cursor + reads, extent)
+                else:
+                    calls += self._draw(cursor + reads, writes, extent)
+                calls += [(gl.Flush, ())] * command.flush
+            cursor += reads + writes
+            first_word += len(words) + len(command.extent)
+            starts.append(len(calls))
+        return _Calls(calls + self._barrier(barrier | self.plan.last_barrier), starts, sum(wanted))
 
     def _barrier(self, barrier: Barrier) -> list[Call]:
         bits = sum(_BARRIER_BITS[kind] for kind in barrier)

@@ -71,6 +71,7 @@ def probe(
         es=context.driver.is_es,
         float_targets=way.float_targets,
         max_invocations=_invocation_count(context) if compute else 0,
+        half_arithmetic=has(driver.HALF_ARITHMETIC) and not context.driver.is_es,
         avoided=avoided_by_environment(),
     )
 

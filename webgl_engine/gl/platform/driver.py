@@ -28,6 +28,7 @@ class Feature(NamedTuple):
 COMPUTE = Feature(430, 310)
 IMAGES = Feature(420, 310)
 DOUBLES = Feature(430, _NEVER, {"GL_ARB_gpu_shader_fp64": ""})
+HALF_ARITHMETIC = Feature(extensions={"GL_NV_gpu_shader5": "", "GL_AMD_gpu_shader_half_float": ""})
 FLOAT_TARGETS = Feature(300, 320, {"GL_EXT_color_buffer_float": ""})
 MULTI_BIND = Feature(440, _NEVER, {"GL_ARB_multi_bind": ""})
 # Shaders for ES ask for the extension by name, so its version 3.2 alone will not do.
