@@ -103,12 +103,13 @@ def measure_all(args: argparse.Namespace, cases: list[Case], results: Results) -
             for case in single if "paced" in args.extras else []:
                 settle = case is single[0]
                 results.add(peer, case, worker.run(measure.paced, peer, case, settings, settle))
-        if peer == "engine" and "startup" in args.extras and single and not worker.timed_out:
-            with TemporaryDirectory() as shader_cache:
+        starts = peer in measure.STARTING_PEERS and "startup" in args.extras
+        for case in single if starts and not worker.timed_out else []:
+            with TemporaryDirectory() as caches:
                 for field in ("cold_start_s", "warm_start_s"):
                     with Worker(args.timeout) as fresh:
-                        job = (single[0], settings, shader_cache, field)
-                        results.add(peer, single[0], fresh.run(measure.first_result, *job))
+                        job = (peer, case, settings, caches, field)
+                        results.add(peer, case, fresh.run(measure.first_result, *job))
 
 
 def main() -> int:

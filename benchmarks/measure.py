@@ -1,6 +1,8 @@
 """The measurements. Each is a job for a Worker and yields fields of one result."""
 
+import importlib
 import os
+import statistics
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +14,9 @@ from benchmarks import timing
 from benchmarks.peers import PEERS, Engine, Peer, Precision
 from benchmarks.worker import Fields
 from benchmarks.workloads import MATMUL_SIDE, Case
+
+# Those whose first result is timed, with their modules.
+STARTING_PEERS = {"engine": "webgl_engine", "webgpu": "onnxruntime"}
 
 # Loading again for the later measurements would take time and move the GPU's clock.
 _checked: dict[tuple[str, Case], Peer] = {}
@@ -53,6 +58,8 @@ def steady(name: str, case: Case, settings: Settings) -> Iterator[Fields]:
             yield {"gflops": 2 * MATMUL_SIDE**3 / resident_ms / 1e6}
 
     if isinstance(peer, Engine):
+        profiles = (peer.session.profile(feeds) for _ in range(5))
+        yield {"kernels_ms": 1000 * statistics.median(profile.seconds for profile in profiles)}
         if settings.streaming and case.model != "matmul":
             yield _streaming(peer, case, max(8, round(1000 * settings.seconds / numpy_ms)))
         if (name, case) not in _checked:
@@ -79,18 +86,21 @@ def paced(name: str, case: Case, settings: Settings, settle: bool) -> Iterator[F
     yield {"paced_ms": timing.median_ms(run, 2 * settings.seconds, timing.FRAME_SECONDS)}
 
 
-def first_result(case: Case, settings: Settings, shader_cache: str, field: str) -> Iterator[Fields]:
+def first_result(
+    name: str, case: Case, settings: Settings, caches: str, field: str
+) -> Iterator[Fields]:
     """In a fresh process: open a device, load the model and run it once. Imports are not timed."""
-    for variable in ("__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"):
-        os.environ[variable] = shader_cache
+    for variable in ("__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "XDG_CACHE_HOME"):
+        os.environ[variable] = caches
     os.environ["__GL_SHADER_DISK_CACHE"] = "1"  # NVIDIA's is off by default for some users.
-    import webgl_engine  # noqa: F401
+    importlib.import_module(STARTING_PEERS[name])
 
     feeds = case.feeds()
     start = perf_counter()
-    engine = Engine(case, settings.precision)
-    output = engine.run(feeds)
+    peer = PEERS[name](case, settings.precision)
+    output = peer.run(feeds)
     seconds = perf_counter() - start
-    engine.device.close()  # Drivers may write their cache only now.
-    case.check(output, engine.tolerance)
+    if isinstance(peer, Engine):
+        peer.device.close()  # Drivers may write their cache only now.
+    case.check(output, peer.tolerance)
     yield {field: seconds}

@@ -13,16 +13,17 @@ COMPARISONS = {
     "numpy_ms": "Numpy in to numpy out, median ms",
     "resident_ms": "Inputs and outputs on the GPU, median ms",
     "paced_ms": "At 30 calls a second, median ms",
+    "cold_start_s": "The first result with empty caches, s",
+    "warm_start_s": "The first result with warm caches, s",
     "gflops": "On the GPU, GFLOP/s (PyTorch calls cuBLAS)",
     "error": "Error relative to ONNX Runtime CPU",
 }
 ENGINE_FIGURES = {
     "dispatches": "dispatches",
+    "kernels_ms": "in kernels, ms",
     "peak_mb": "peak MB",
     "stream_ms": "streamed, ms",
     "stream_gain": "gain over a loop",
-    "cold_start_s": "first result, cold cache, s",
-    "warm_start_s": "warm cache, s",
 }
 
 
