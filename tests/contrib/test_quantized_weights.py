@@ -300,4 +300,6 @@ def test_dispatches_of_a_layer_on_a_gpu(product):
         others = Counter(cost.shader for cost in costs if not cost.shader.startswith("product/"))
         assert len(costs) - others.total() == products
         norms = 2 * (products == 5 or product is dynamic)
-        assert others.total() <= 1 + norms + 4 * (product is dynamic), others
+        # A tiled product computes the Concat before it in place.
+        joins = products == 4 or product is dynamic
+        assert others.total() == joins + norms + 4 * (product is dynamic), others
