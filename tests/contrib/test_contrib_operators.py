@@ -6,7 +6,9 @@ import numpy as np
 import onnx
 import pytest
 from contrib_cases import CASES, i32, real, whole
-from support import assert_same, check, node, run_onnxruntime
+from onnx import helper
+from onnx.numpy_helper import from_array
+from support import assert_same, node, relative_error, run_onnxruntime
 
 import webgl_engine as we
 from webgl_engine.errors import InvalidArgumentError
@@ -116,16 +118,40 @@ def test_an_id_out_of_range_is_an_error(compute_device):
                 session.run(None, {"in0": ids})
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "to", "shape"), [("int64", 6, (2, 7)), ("int32", 7, (3, 9000))])
-def test_counting_equal_integers_is_one_reduction(dtype, to, shape, device):
+@pytest.mark.parametrize(("dtype", "length"), [("float32", 5), ("float16", 7), ("float32", 300)])
+def test_attention_sees_as_many_keys_as_the_embedding_counted(dtype, length, device):
+    own = {"domain": "com.microsoft"}
     nodes = [
-        node("Equal", "target x", "same"),
-        node("Cast", "same", "ones", to=to),
-        node("ReduceSum", "ones axes", keepdims=to % 2),
+        node("Cast", "fed", "mask", to=6),
+        helper.make_node(
+            "EmbedLayerNormalization",
+            ["ids", "", "words", "places", "", "gain", "shift", "mask"],
+            ["x", "lengths"],
+            **own,
+        ),
+        helper.make_node("Attention", ["x", "w", "b", "lengths"], ["y"], num_heads=2, **own),
     ]
-    x = whole(dtype, -2, 2, *shape)
-    x[0, 0] = np.iinfo(dtype).max
-    weights = {"target": np.array(-1, dtype), "axes": np.int64([-1])}
-    bare = check(device, node("ReduceSum", "x axes"), {"x": x % 4}, {"axes": weights["axes"]})
-    assert check(device, nodes, {"x": x}, weights) <= bare
+    shapes = {"words": (20, 8), "places": (300, 8), "gain": (8,), "shift": (8,), "w": (8, 24)}
+    weights = {name: real(*shape) / 2 for name, shape in (shapes | {"b": (24,)}).items()}
+    # Ones anywhere in a row count, other numbers do not, and the last row has none.
+    feed = {"ids": whole(np.int32, 0, 20, 3, length), "fed": whole(np.int64, 0, 3, 3, length)}
+    feed["fed"][-1] = 0
+
+    def model(kind):
+        info, output = helper.make_tensor_value_info, helper.np_dtype_to_tensor_dtype(kind)
+        inputs = [info("ids", 6, ["B", "S"]), info("fed", 7, ["B", "S"])]
+        stored = [from_array(x.astype(dtype).astype(kind), name) for name, x in weights.items()]
+        graph = helper.make_graph(nodes, "bert", inputs, [info("y", output, ["B", "S", 8])], stored)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+    with we.InferenceSession(model(np.dtype(dtype)), device=device, fallback="error") as session:
+        for end in (length, 3, length - 1):
+            part = {name: x[:, :end] for name, x in feed.items()}
+            (ours,), (theirs,) = (
+                session.run(None, part),
+                run_onnxruntime(model(np.dtype("f4")), part),
+            )
+            assert relative_error(ours[:-1], theirs[:-1]) < (1e-3 if dtype == "float16" else 1e-5)
+            # Beside -10,000, float32 keeps three decimals of a score.
+            assert relative_error(ours[-1], theirs[-1]) < 1e-3

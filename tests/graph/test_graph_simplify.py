@@ -183,3 +183,16 @@ def test_quantising_with_one_scale_moves_before_a_view(scale, last):
     model = parse(text, step=np.float32(2), scale=np.float32(scale))
     graph = optimized(model, {"x": np.int8([[1, 2, 3], [-4, 50, 6]])})
     assert operators(graph)[-1] == last
+
+
+@pytest.mark.parametrize(
+    ("flattened", "summed", "like", "bare"),
+    [(2, -1, "x", True), (-1, 1, "x", True), (1, -1, "x", False), (2, 0, "x", False),
+     (2, -1, "other", False)],
+)  # fmt: skip
+def test_a_softmax_over_the_last_axis_needs_no_flattening(flattened, summed, like, bare):
+    text = f"""g (float[N, M, K] x, float[M, N, K] other) => (y) {{
+        s = Shape({like})  f = Flatten<axis = {flattened}>(x)
+        p = Softmax<axis = {summed}>(f)  y = Reshape(p, s) }}"""
+    graph = optimized(parse(text), {"x": normal(2, 3, 4), "other": normal(3, 2, 4)})
+    assert (operators(graph) == ["Softmax"]) == bare

@@ -29,14 +29,14 @@ class Fold(NamedTuple):
     Joining `neutral` changes nothing; for integers, an infinite one stands for their limit.
     `term` and `finish` may use a float `parameter` and the `centre` that an earlier fold found for
     the same values, and `finish` their `count`. {to} converts to the type in which the fold works.
-    For integers, `integers` says what that is: their own, 64 bits, or float64.
+    For integers, `integers` says what that is: their own, 64 bits, float32 or float64.
     """
 
     combine: str = "add(a, b)"
     neutral: float = 0
     term: str = "value"
     finish: str = "total"
-    integers: Literal["own", "wide", "real"] = "own"
+    integers: Literal["own", "wide", "float32", "real"] = "own"
 
 
 _SQUARE = "multiply(value, value)"
@@ -68,6 +68,8 @@ def working_type(ctx: OpContext, fold: Fold, dtype: DType) -> DType:
     kind, wide = kind_of(dtype), dtype.itemsize == 8
     if kind == "float":
         return FLOAT64 if wide else FLOAT32
+    if fold.integers == "float32":
+        return FLOAT32
     if fold.integers == "real":
         if not ctx.capabilities.doubles:
             raise UnsupportedError(f"on {dtype} this needs float64, which the device lacks")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from webgl_engine.codegen.copies import COPY_WEIGHT
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.codegen.program import Access, Glsl
 from webgl_engine.graph.evaluate.reference import reference_function
@@ -92,6 +93,7 @@ def expand_rows(ctx: OpContext, weights: Weights, dtype: DType, indices: View | 
         entry="quad",
         constants=weights.constants(4),
         uniforms=weights.uniforms,
+        weight=COPY_WEIGHT * (1 + len(weights.inputs)),
     )
 
 

@@ -50,11 +50,12 @@ def inline(steps: Sequence[Step], outputs: Sequence[Slot], limits: Capabilities)
 
 def _pays(producer: Step, reader: Step, fetches: int, limits: Capabilities) -> bool:
     texels, cycles = estimate(producer.writes[0].spec.texels), producer.weight / _LANES
-    if not 0 < producer.weight <= _MAX_WEIGHT:
-        return False
+    is_read_once = fetches <= texels
     if limits.is_software:
         # There a dispatch costs nothing, and compiling a large shader a great deal.
-        return fetches <= texels and 0 < reader.weight <= _MAX_WEIGHT
+        return is_read_once and all(0 < step.weight <= _MAX_WEIGHT for step in (producer, reader))
+    if not 0 < producer.weight <= _MAX_WEIGHT * (2 if is_read_once else 1):
+        return False
     busy = limits.processors
     if reader.shader.is_compute:
         busy = min(busy, max(estimate(reader.launches[0].extent[0]), 1))

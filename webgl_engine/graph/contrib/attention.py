@@ -7,8 +7,10 @@ import ml_dtypes
 
 from webgl_engine.errors import ModelError
 from webgl_engine.graph.contrib.builder import Builder, Value, plus, refuse, require
+from webgl_engine.graph.contrib.embedding import counted_mask
 from webgl_engine.graph.contrib.quantized_products import matmul_integer_to_float
 from webgl_engine.graph.contrib.registry import Ints, rewrite
+from webgl_engine.graph.value_types import ValueType
 from webgl_engine.tensors.dtypes import FLOAT32
 
 _MASKED = -10_000.0
@@ -173,9 +175,15 @@ def _masking(
         return None
     lowest = float(ml_dtypes.finfo(q.dtype).min)  # type: ignore[no-untyped-call]
     keys, masking = g.count(k.size(2)), q.like(0)
-    if mask is not None:
-        visible = _unpadded(g, mask, q.size(0), keys)
-        masking = g.Where(visible, masking, q.like(max(filter_value, lowest)))
+    fill = max(filter_value, lowest)
+    if counted := mask and counted_mask(g, mask):
+        inputs, types = (
+            (counted, keys.cast(FLOAT32), masking),
+            [ValueType(q.dtype, (None, 1, 1, None))],
+        )
+        (masking,) = g.own("PaddingMask", inputs, types, fill=fill)
+    elif mask is not None:
+        masking = g.Where(_unpadded(g, mask, q.size(0), keys), masking, q.like(fill))
     if causal:
         queries = g.count(q.size(2)).unsqueeze(1)
         # The last query sees every key, even if there are more new keys than queries.

@@ -8,7 +8,7 @@ import numpy as np
 
 from webgl_engine.errors import ModelError, UnsupportedError
 from webgl_engine.graph.constants import held
-from webgl_engine.graph.ir import Graph, Node
+from webgl_engine.graph.ir import FUSED_DOMAIN, Graph, Node
 from webgl_engine.graph.names import Names
 from webgl_engine.graph.value_types import ValueType, record_type
 from webgl_engine.tensors.dtypes import INT64, DType, element_type
@@ -61,6 +61,21 @@ class Builder:
         given = {name: value for name, value in attributes.items() if value is not None}
         self.add(Node(op_type, names, results, given, opset=opset, name=results[0]))
         return [Value(self, name) for name in results]
+
+    def own(
+        self,
+        op_type: str,
+        inputs: Sequence["Value | None"],
+        types: list[ValueType],
+        **attributes: Any,
+    ) -> list["Value"]:
+        """Add a node of the engine's own, whose types onnx cannot infer."""
+        names, outputs = [*map(self._name, inputs)], [self.fresh("output") for _ in types]
+        node = Node(op_type, names, outputs, attributes, FUSED_DOMAIN, name=self.fresh(op_type))
+        self.nodes.append(node)
+        for name, value_type in zip(outputs, types, strict=True):
+            record_type(self.graph, name, value_type)
+        return [Value(self, name) for name in outputs]
 
     def add(self, node: Node) -> None:
         self.nodes += self._infer(node)

@@ -5,6 +5,8 @@ from webgl_engine.graph.contrib.quantized import dequantize
 from webgl_engine.graph.contrib.registry import rewrite
 from webgl_engine.tensors.dtypes import INT32, INT64
 
+_MASK_INPUT = 7
+
 
 @rewrite("EmbedLayerNormalization")
 def embed_layer_normalization(
@@ -69,6 +71,16 @@ def quantized_embed_layer_normalization(
     gain = dequantize(gamma, gamma_scale, gamma_zero_point)
     shift = dequantize(beta, beta_scale, beta_zero_point)
     return g.LayerNormalization(total, gain, shift, epsilon=epsilon), _lengths(g, input_ids, mask)
+
+
+def counted_mask(g: Builder, lengths: Value) -> Value | None:
+    """The mask that one of these operators counted to get the lengths."""
+    node = g.producers.get(lengths.name)
+    if node and node.op_type.endswith("EmbedLayerNormalization"):
+        mask = node.inputs[_MASK_INPUT : _MASK_INPUT + 1]
+        if any(mask) and node.outputs.index(lengths.name) == 1:
+            return _as_fed(g, Value(g, *mask))
+    return None
 
 
 def _as_fed(g: Builder, ids: Value) -> Value:

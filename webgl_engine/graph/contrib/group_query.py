@@ -3,8 +3,7 @@
 from webgl_engine.errors import ModelError
 from webgl_engine.graph.contrib.builder import Builder, Value, refuse, require
 from webgl_engine.graph.contrib.registry import rewrite
-from webgl_engine.graph.ir import FUSED_DOMAIN, Node
-from webgl_engine.graph.value_types import ValueType, record_type
+from webgl_engine.graph.value_types import ValueType
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, INT32, INT64
 
 _NORM_OPSET = 23
@@ -85,12 +84,11 @@ def group_query_attention(
         head_sink = g.Expand(query.like(0), [num_heads])
 
     types = [ValueType(seqlens_k.dtype, (None,)), ValueType(INT64, (3,))]
-    lengths = _own(g, "Lengths", [seqlens_k, total_sequence_length], types)
+    lengths = g.own("Lengths", [seqlens_k, total_sequence_length], types)
     inputs = [query, key, value, past_key, past_value, *lengths]
     inputs += [*(tables or (None, None)), position_ids, attention_bias, head_sink]
     cache = ValueType(query.dtype, (batch, kv_num_heads, None, width))
-    return _own(
-        g,
+    return g.own(
         "GroupQueryAttention",
         inputs,
         [ValueType(query.dtype, (batch, tokens, width and width * num_heads)), cache, cache],
@@ -108,18 +106,3 @@ def _normalized(g: Builder, x: Value, weight: Value, epsilon: float) -> Value:
     heads = x.reshape(0, 0, x.size(2) / weight.size(0), weight.size(0))
     y = g.RMSNormalization(heads, weight, epsilon=epsilon, opset=_NORM_OPSET)
     return y.reshape(0, 0, x.size(2))
-
-
-def _own(
-    g: Builder,
-    op_type: str,
-    inputs: list[Value | None],
-    types: list[ValueType],
-    **attributes: float,
-) -> list[Value]:
-    """Add a node of the engine's own, whose types onnx cannot infer."""
-    names, outputs = [x.name if x else "" for x in inputs], [g.fresh("output") for _ in types]
-    g.nodes.append(Node(op_type, names, outputs, attributes, FUSED_DOMAIN, name=g.fresh(op_type)))
-    for name, value_type in zip(outputs, types, strict=True):
-        record_type(g.graph, name, value_type)
-    return [Value(g, name) for name in outputs]

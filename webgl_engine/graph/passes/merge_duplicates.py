@@ -3,8 +3,7 @@
 from collections.abc import Hashable
 
 from webgl_engine.graph.attributes import array_key, operator_key
-from webgl_engine.graph.evaluate.lengths import is_lengths
-from webgl_engine.graph.ir import RANDOM_OPERATORS, Node
+from webgl_engine.graph.ir import FUSED_DOMAIN, RANDOM_OPERATORS, Node
 from webgl_engine.graph.passes.editor import Editor, forward
 
 
@@ -16,7 +15,7 @@ class MergeDuplicates:
 
     def __call__(self, editor: Editor, node: Node) -> list[Node] | None:
         may_differ = node.op_type in RANDOM_OPERATORS or node.subgraphs()
-        if may_differ or not (editor.matches(node, node.op_type) or is_lengths(node)):
+        if may_differ or not (editor.matches(node, node.op_type) or node.domain == FUSED_DOMAIN):
             return None
         operands = [
             name if (array := editor.small_array(name)) is None else array_key(array)

@@ -14,7 +14,6 @@ from webgl_engine.graph.passes.fold_into_conv import (
     fold_padding,
 )
 from webgl_engine.graph.passes.fuse_attention import fuse_attention
-from webgl_engine.graph.passes.fuse_count import fuse_count
 from webgl_engine.graph.passes.fuse_dynamic_products import FuseDynamicProducts
 from webgl_engine.graph.passes.fuse_elementwise import fuse_elementwise
 from webgl_engine.graph.passes.fuse_linear import fuse_linear, split_gemm
@@ -64,7 +63,7 @@ def _optimize(editor: Editor, fuse: bool) -> None:
                 _optimize(Editor(subgraph, editor.support, editor), fuse)
     if fuse:
         editor.sweep(fold_padding, fold_batch_norm, fold_channel_arithmetic, FuseNormalization())
-        editor.sweep(fuse_attention, fuse_count, requantize_first)
+        editor.sweep(fuse_attention, requantize_first)
         merge_projections(editor)
         editor.sweep(SpellOutQuantization(), centre_conv_operands, _fold_unless_widened)
     if widen_halves(editor):
@@ -99,6 +98,7 @@ def _simplify(editor: Editor, fuse: bool) -> None:
             delay_expand,
             sizes.drop_same_shape,
             sizes.unwrap_transpose,
+            sizes.unwrap_softmax,
             sizes.fix_reshape_target,
             sizes.reuse_sizes,
         ]

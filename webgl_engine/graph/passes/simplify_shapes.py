@@ -96,6 +96,21 @@ class ShapeRules:
             replace(swap, inputs=merge.inputs[:1], outputs=node.outputs, attributes={"perm": perm})
         ]
 
+    def unwrap_softmax(self, editor: Editor, node: Node) -> list[Node] | None:
+        """onnx's version converter flattens around a Softmax, even one over the last axis."""
+        softmax = editor.matches(node, "Reshape") and editor.producer(node.inputs[0], "Softmax")
+        flatten = softmax and editor.producer(softmax.inputs[0], "Flatten")
+        if not softmax or not flatten or softmax.attributes.get("axis", -1) not in (1, -1):
+            return None
+        source = self._shapes.dims(flatten.inputs[0])
+        if not source or flatten.attributes.get("axis", 1) not in (len(source) - 1, -1):
+            return None
+        if self._shapes.vector(node.inputs[1]) != source:
+            return None
+        return [
+            replace(softmax, inputs=flatten.inputs, outputs=node.outputs, attributes={"axis": -1})
+        ]
+
 
 def _fits(target: Dims | None, shape: Dims) -> bool:
     """Whether the target is sure to broadcast to the shape. Inference takes that for granted."""
