@@ -1,8 +1,10 @@
+import functools
 import os
 
 import pytest
 
 import webgl_engine as we
+from webgl_engine.errors import UnsupportedError
 from webgl_engine.plans.capabilities import Capabilities
 
 # onnxruntime, the tests' reference, otherwise reports its use over the network.
@@ -30,6 +32,20 @@ def pytest_collection_modifyitems(items):
         mode = item.callspec.params.get("device") if hasattr(item, "callspec") else None
         if any(mode in SLOW_MODES.get(name, ()) for name in item.path.parts[-2:]):
             item.add_marker(pytest.mark.slow)
+
+
+@functools.cache
+def has_doubles():
+    with we.Device() as opened:
+        return opened.context.capabilities.doubles
+
+
+@pytest.fixture(autouse=True)
+def refusal_of_doubles(request):
+    """On OpenGL ES, a test that computes in float64 may be refused. It may not be wrong."""
+    test = request.node
+    if ("float64" in test.name or test.get_closest_marker("doubles")) and not has_doubles():
+        request.applymarker(pytest.mark.xfail(reason="no doubles", raises=UnsupportedError))
 
 
 @pytest.fixture(scope="session", params=MODES)

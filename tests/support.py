@@ -1,6 +1,7 @@
 """Building small models, and comparing the engine with an independent reference."""
 
 import ctypes
+import dataclasses
 import re
 from pathlib import Path
 
@@ -73,6 +74,30 @@ def run_onnxruntime(model, feeds):
 def run_reference(model, feeds):
     with np.errstate(all="ignore"):
         return ReferenceEvaluator(model).run(None, feeds)
+
+
+def shaders_of(device, nodes, feeds, weights):
+    with we.InferenceSession(make_model(nodes, feeds, weights), device=device) as session:
+        return [kernel.shader for kernel in session.profile(feeds).kernels]
+
+
+def stop_staging(context, monkeypatch):
+    """Transfer without staging buffers. ES then cannot read buffer textures, and does without."""
+    monkeypatch.setattr(context, "maps_buffers", False)
+    if context.capabilities.es:
+        limits = dataclasses.replace(context.capabilities, max_buffer_texels=0)
+        monkeypatch.setattr(context, "capabilities", limits)
+
+
+def texels_of(texture):
+    """What `texture.read()` gives, which ES lacks. The texture's context must be current."""
+    framebuffer = texture.ctx.framebuffer(texture)
+    wide = np.frombuffer(framebuffer.read(components=4, dtype=texture.dtype), texture.dtype)
+    framebuffer.release()
+    # moderngl makes calls that ES lacks, which do no harm.
+    while texture.ctx.error != "GL_NO_ERROR":
+        pass
+    return wide.reshape(-1, 4)[:, : texture.components].ravel()
 
 
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):

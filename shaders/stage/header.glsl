@@ -4,16 +4,6 @@
   {% if "double" in source and not compute %}
 #extension GL_ARB_gpu_shader_fp64 : enable
   {% endif %}
-  {% if "f16vec" in source %}
-#if defined(GL_NV_gpu_shader5)
-#extension GL_NV_gpu_shader5 : enable
-#elif defined(GL_AMD_gpu_shader_half_float)
-#extension GL_AMD_gpu_shader_half_float : enable
-#else
-#define f16vec4 vec4
-#define unpackFloat2x16 unpackHalf2x16
-#endif
-  {% endif %}
 {% else %}
   {% set has_buffers = "samplerBuffer" in source or "imageBuffer" in source %}
 #version {{ 310 if compute or has_buffers or "sampler2DMS" in source else 300 }} es
@@ -28,6 +18,18 @@
 #define fma(a, b, c) ((a) * (b) + (c))
 #endif
   {% endif %}
+{% endif %}
+{% if "f16vec" in source %}
+#if defined(GL_NV_gpu_shader5)
+#extension GL_NV_gpu_shader5 : enable
+#elif defined(GL_AMD_gpu_shader_half_float)
+#extension GL_AMD_gpu_shader_half_float : enable
+#else
+#define f16vec4 vec4
+#define unpackFloat2x16 unpackHalf2x16
+#endif
+{% endif %}
+{% if es %}
   {# Mobile GPUs really use fewer bits for anything else. #}
   {% for type in ["float", "int"] + opaque_types %}
 precision highp {{ type }};

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_same, make_model, node, normal
+from support import assert_same, make_model, node, normal, stop_staging
 
 import webgl_engine as we
 from webgl_engine.errors import ClosedError, InvalidArgumentError
@@ -75,7 +75,9 @@ def test_an_error_comes_after_the_earlier_results(session, bad, error):
 
 @pytest.mark.parametrize("staged", [False, True])
 def test_an_abandoned_stream_leaves_nothing_behind(compute_device, monkeypatch, staged):
-    monkeypatch.setattr(compute_device.context, "maps_buffers", staged)
+    monkeypatch.setattr(compute_device.context, "maps_buffers", True)
+    if not staged:
+        stop_staging(compute_device.context, monkeypatch)
     gc.collect()
     before = compute_device.stats().texture_bytes
     with we.InferenceSession(MODEL, device=compute_device) as session:

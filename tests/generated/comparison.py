@@ -31,13 +31,19 @@ def resized_feeds(feeds):
         yield feeds | {name: np.concatenate([array, array[..., :1]], -1)}
 
 
+def open_session(device, model, options=None):
+    """Nothing may fall back, unless the device lacks the doubles that some graphs have."""
+    fallback = "error" if device.context.capabilities.doubles else "cpu"
+    return we.InferenceSession(model, options, device=device, fallback=fallback)
+
+
 def fault_in(device, level, model, runs):
     """What goes wrong in a first run, a replay on other values, bad feeds and a repeat; or None."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = LEVELS[level]
     feeds = runs[0][0]
     try:
-        with we.InferenceSession(model, options, device=device, fallback="error") as session:
+        with open_session(device, model, options) as session:
             results = [session.run(None, feed) for feed, _ in runs]
             for name, actual, (_, expected) in zip(("first", "second"), results, runs, strict=True):
                 for output, got, wanted in zip(model.graph.output, actual, expected, strict=True):

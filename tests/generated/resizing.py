@@ -7,7 +7,7 @@ import random
 import numpy as np
 
 import webgl_engine as we
-from generated.comparison import describe
+from generated.comparison import describe, open_session
 from generated.oracle import Sensitive, Unsuitable, difference
 
 # The engine changes its kernels, passes or textures on the way from these sizes to small ones.
@@ -94,13 +94,13 @@ def fault_in_sequence(device, model, runs, counts, reference=None):
 
     `counts` grows by the runs of each kind.
     """
-    with we.InferenceSession(model, device=device, fallback="error") as session:
+    with open_session(device, model) as session:
         for feeds in runs:
             before = device.stats().recordings
             with failures_of_symbols() as failures:
                 actual = outcome(session, feeds)
             replayed = device.stats().recordings == before
-            with we.InferenceSession(model, device=device, fallback="error") as fresh:
+            with open_session(device, model) as fresh:
                 first = outcome(fresh, feeds)
             expected, certain = None, True
             try:

@@ -8,7 +8,6 @@ import pytest
 
 import webgl_engine as we
 from webgl_engine.api import device
-from webgl_engine.errors import UnsupportedError
 from webgl_engine.gl.objects.programs import ProgramCache
 from webgl_engine.gl.objects.texture import Texture2D
 from webgl_engine.kernels.attention_tilings import SHAPES, AttentionTiling
@@ -101,7 +100,3 @@ def pytest_collection_modifyitems(config, items):
         beyond = {item for item in items if is_beyond(item, opened.stage)}
     config.hook.pytest_deselected(items=list(beyond))
     items[:] = [item for item in items if item not in beyond]
-    for item in items:
-        if "float64" in item.name:
-            reason = "ES has no doubles, so they are refused"
-            item.add_marker(pytest.mark.xfail(reason=reason, raises=UnsupportedError))

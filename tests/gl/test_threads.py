@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import make_model, node, normal
+from support import make_model, node, normal, texels_of
 
 import webgl_engine as we
 from webgl_engine.errors import ClosedError, DeviceError
@@ -424,7 +424,7 @@ def test_the_context_of_a_texture_can_be_entered_and_attached_to():
         manager.upload(tensor_id, values)
         texture = manager.ensure(tensor_id, "int32", [4])
         with texture.ctx:
-            assert texture.read().startswith(values.tobytes())
+            assert texels_of(texture).tobytes().startswith(values.tobytes())
         with we.Device.attach(texture.ctx) as attached:
             assert_answers(we.InferenceSession(MODEL, device=attached))
 

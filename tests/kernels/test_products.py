@@ -5,10 +5,10 @@ import json
 
 import numpy as np
 import pytest
-from support import check, make_model, node, normal, relative_error, run_reference
+from support import check, make_model, node, normal, relative_error, run_reference, shaders_of
 
 import webgl_engine as we
-from webgl_engine.kernels import tuning, winograd
+from webgl_engine.kernels import tuning
 from webgl_engine.kernels.tilings import (
     GPU_TILINGS,
     HALF_TILINGS,
@@ -115,29 +115,6 @@ def test_conv_longer_than_a_loop_may_run(device, x, w):
     check(device, node("Conv", "x w"), {"x": x}, {"w": w}, rtol=0, atol=0)
 
 
-@pytest.fixture
-def small_winograd(monkeypatch):
-    for name in ("_FEWEST_CHANNELS", "_FEWEST_TILES", "_FEWEST_FLOPS_PER_PROCESSOR"):
-        monkeypatch.setattr(winograd, name, 1)
-
-
-def shaders_of(device, nodes, feeds, weights):
-    with we.InferenceSession(make_model(nodes, feeds, weights), device=device) as session:
-        return [kernel.shader for kernel in session.profile(feeds).kernels]
-
-
-@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 0, 0, 0], [3, 0, 1, 2]], ids=str)
-def test_winograd_on_awkward_sizes(compute_device, small_winograd, pads):
-    nodes = [node("Conv", "x w b", "c", pads=pads), node("Mul", "c z", "m"), node("Relu", "m")]
-    weights = {"w": normal(13, 6, 3, 3), "b": normal(13)}
-    runs = []
-    for batch, height, width in [(3, 13, 8), (1, 6, 5)]:
-        sides = height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2
-        runs.append({"x": normal(batch, 6, height, width), "z": normal(batch, 13, *sides)})
-    check(compute_device, nodes, runs, weights)
-    assert "winograd/outputs" in shaders_of(compute_device, nodes, runs[0], weights)
-
-
 @pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 0, 0, 0], [3, 0, 1, 2]], ids=str)
 @pytest.mark.parametrize(("channels", "outputs"), [(6, 13), (3, 1), (8, 6)])
 def test_3x3_conv_on_awkward_sizes(device, pads, channels, outputs):
@@ -151,31 +128,6 @@ def test_3x3_conv_on_awkward_sizes(device, pads, channels, outputs):
     check(device, nodes, runs, weights)
     in_blocks = "pixel_blocks/sums" in shaders_of(device, nodes, runs[0], weights)
     assert in_blocks == (device.stage == "fragment")
-
-
-@pytest.mark.parametrize("outlier", [1e30, np.nan, np.inf])
-def test_3x3_conv_keeps_an_outlier_to_its_own_windows(device, small_winograd, outlier):
-    conv, weights = node("Conv", "x w", pads=[1] * 4), {"w": normal(4, 4, 3, 3)}
-    x = normal(1, 4, 9, 9)
-    with we.InferenceSession(make_model(conv, {"x": x}, weights), device=device) as session:
-        (clean,) = session.run(None, {"x": x})
-        x[0, 1, 4, 5] = outlier
-        (spoilt,) = session.run(None, {"x": x})
-    inside = np.zeros(clean.shape, bool)
-    inside[..., 3:6, 4:7] = True
-    np.testing.assert_array_equal(spoilt[~inside], clean[~inside])
-    assert not (abs(spoilt[inside]) < 1e20).any()
-
-
-def test_only_wide_and_large_convolutions_use_winograd(compute_device):
-    def uses_it(channels, side):
-        conv, feeds = node("Conv", "x w"), {"x": normal(1, channels, side, side)}
-        weights = {"w": normal(channels, channels, 3, 3) / 40}
-        check(compute_device, conv, feeds, weights)
-        return "winograd/outputs" in shaders_of(compute_device, conv, feeds, weights)
-
-    assert uses_it(192, 50)
-    assert not uses_it(192, 6) and not uses_it(16, 50)
 
 
 def residual_block(channels):
@@ -230,14 +182,6 @@ def test_a_costly_epilogue_compiles_in_pieces(compute_device, op_type, operand, 
         assert apart >= (count if count == 32 else 1)
     else:
         assert not apart
-
-
-def test_winograd_leaves_a_costly_epilogue_apart(compute_device, small_winograd):
-    nodes = [node("Conv", "x w", "v0"), *(node("Div", f"v{i} z", f"v{i + 1}") for i in range(8))]
-    feeds, weights = {"x": normal(1, 4, 6, 6)}, {"w": normal(4, 4, 3, 3), "z": np.float32(1.1)}
-    check(compute_device, nodes, feeds, weights)
-    after = shaders_of(compute_device, nodes, feeds, weights)[-2]
-    assert after == ("elementwise/map" if compute_device.is_software else "winograd/outputs")
 
 
 def test_the_longest_sum_does_not_cut_its_epilogues_loops_short(device):

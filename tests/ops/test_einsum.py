@@ -30,6 +30,7 @@ def test_matches_numpy(equation, device):
     run(device, equation, [normal(*shape, seed=i) for i, shape in enumerate(CASES[equation])])
 
 
+@pytest.mark.doubles
 def test_wide_types_keep_their_precision(device):
     run(device, "ij,kj->k", [normal(3, 5, dtype=np.float64)] * 2, rtol=1e-12, atol=1e-12)
     run(device, "ij,kj->k", [np.arange(15).reshape(3, 5) * (2**25 + 1)] * 2)

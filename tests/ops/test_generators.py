@@ -67,7 +67,9 @@ def test_two_nodes_draw_apart(compute_device):
     assert not np.any(draws(compute_device, nodes, HALVES))
 
 
-@pytest.mark.parametrize("dtype", [onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE])
+@pytest.mark.parametrize(
+    "dtype", [onnx.TensorProto.FLOAT, pytest.param(onnx.TensorProto.DOUBLE, id="float64")]
+)
 def test_distributions(device, dtype):
     common = {"shape": [200, 200], "dtype": dtype, "seed": 1.0}
     [[flat]] = draws(device, node("RandomUniform", "", low=-1.0, high=3.0, **common), {})

@@ -19,6 +19,10 @@ WINDOWS = {
         {"kernel_shape": [9, 11], "strides": [2, 1], "pads": [4, 5, 3, 2]},
     ),
     "whole image": ((2, 6, 7, 7), {"kernel_shape": [7, 7]}),
+    "wider than the image": (
+        (2, 6, 7, 5),
+        {"kernel_shape": [40, 40], "strides": [40, 40], "ceil_mode": 1},
+    ),
 }
 
 

@@ -112,6 +112,7 @@ class TestPortablePasses:
         options = {"outputs": "product y", "opset": 29, "reference": reference}
         check(device, nodes, {"x": x}, {"axis": np.array(1)}, **options)
 
+    @pytest.mark.doubles
     def test_integer_norms_and_means_do_not_overflow(self, device):
         x = np.int32([[3, 4], [-9, 2], [3 * 2**28, 4 * 2**28], [2**30 + 1, 2**30 + 3]])
         reference = exactly(lambda x: np.hypot(*x.T), lambda x: x.mean(1))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import make_model, node, normal
@@ -52,12 +53,28 @@ def block_plan():
     return plan_for(LARGE_GPU, make_model(nodes, feeds, weights), feeds)
 
 
+@pytest.mark.parametrize(
+    ("channels", "outputs", "side", "shader"),
+    [
+        (16, 16, 256, "product/conv"),
+        (64, 64, 256, "winograd/fused"),
+        (768, 256, 64, "winograd/outputs"),
+        (512, 512, 7, "product/conv"),
+    ],
+)
+def test_a_3x3_conv_takes_the_form_that_suits_its_size(channels, outputs, side, shader):
+    feeds = {"x": np.zeros((1, channels, side, side), np.float32)}
+    weights = {"w": np.ones((outputs, channels, 3, 3), np.float32)}
+    model = make_model(node("Conv", "x w", pads=[1] * 4), feeds, weights)
+    assert plan_for(LARGE_GPU, model, feeds).costs[-2].shader == shader
+
+
 def test_a_plan_for_a_large_gpu_takes_its_kernels():
     plan = block_plan()
     shaders = [cost.shader for cost in plan.costs]
-    assert shaders[1:4] == ["winograd/patches", "product/matmul", "winograd/outputs"]
+    assert shaders[1] == "winograd/fused"
     assert shaders[-1] == "reduction/normalize_rows"
-    assert "shared vec4" in plan.commands[2].shader.source
+    assert "shared vec4" in plan.commands[1].shader.source
     assert all(Barrier.FETCH in command.barrier for command in plan.commands[1:])
     assert len(plan.scratch) < len(plan.commands) - 1
     assert pickle.loads(pickle.dumps(plan)) == plan == block_plan()

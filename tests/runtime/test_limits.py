@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import assert_same, check, make_model, node, normal
+from support import assert_same, check, make_model, node, normal, stop_staging
 
 import webgl_engine as we
 from webgl_engine import Access, Program, limits
@@ -293,7 +293,7 @@ def test_running_out_of_memory_empties_the_pools_retries_once_and_raises(monkeyp
     nodes = [node("Neg", "x", "n"), node("Transpose", "n", "t"), node("Abs", "t")]
     model = make_model(nodes, {"x": normal(1, 1)})
     with we.Device(stage=stage) as device:
-        device.context.maps_buffers = False
+        stop_staging(device.context, monkeypatch)
         memory, x = SmallMemory(device, monkeypatch), normal(300, 300)
         idle, session = (we.InferenceSession(model, device=device) for _ in range(2))
         idle.run(None, {"x": x})

@@ -9,7 +9,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from generated.resizing import fault_in_sequence
-from support import assert_same, check, make_model, node, normal, run_onnxruntime
+from support import assert_same, check, make_model, node, normal, run_onnxruntime, stop_staging
 
 import webgl_engine as we
 from webgl_engine.errors import InvalidArgumentError, LimitError
@@ -76,12 +76,12 @@ STREAMS = pytest.mark.parametrize(
 
 
 @pytest.fixture(params=["software", "hardware", "fragment"])
-def own_device(request):
+def own_device(request, monkeypatch):
     """The class of device decides the kernels, and so the guards."""
     with we.Device(stage="fragment" if request.param == "fragment" else "compute") as device:
         context, is_software = device.context, request.param != "hardware"
         context.capabilities = dataclasses.replace(context.capabilities, is_software=is_software)
-        context.maps_buffers = False
+        stop_staging(context, monkeypatch)
         yield device
 
 

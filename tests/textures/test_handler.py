@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 import pytest
-from support import make_model, node, normal
+from support import make_model, node, normal, texels_of
 
 import webgl_engine as we
 from webgl_engine import Access, Layout, Program
@@ -55,8 +55,11 @@ def test_packing_on_the_gpu_gives_the_documented_texels(handler):
     data = handler.texture_data(we.Tensor(np.arange(8).reshape(2, 4), "float32"))
     packed = handler.pack(data)
     with handler.active():
-        texels = np.frombuffer(packed.texture.read(), np.float32)
+        texels = texels_of(packed.texture)
     assert texels[:8].tolist() == [0, 1, 4, 5, 2, 3, 6, 7]
+    # That bound another framebuffer, which the engine must not draw to or read.
+    doubled = handler.run(doubling((2, 4)), [data])
+    np.testing.assert_array_equal(handler.read(doubled).ravel(), 2 * np.arange(8))
 
 
 def test_a_tensor_is_uploaded_on_first_use_and_once(handler):
@@ -149,7 +152,7 @@ def test_a_program_is_compiled_once_for_all_sizes(handler):
 
 
 def test_constants_that_are_equal_but_print_differently_get_their_own_programs(handler):
-    shader = "float compute(int index) { return float({{ one }} / 2); }"
+    shader = "float compute(int index) { return float({{ one }} / ({{ one }} + {{ one }})); }"
     programs = [Program(shader, {}, "float32", (), constants={"one": one}) for one in (1, 1.0)]
     assert [handler.read(handler.run(program, [])) for program in programs] == [0, 0.5]
 
@@ -235,7 +238,7 @@ def test_a_tensor_in_a_buffer_texture_is_handed_out_in_a_moderngl_one(compute_de
     with we.InferenceHandler(compute_device) as handler:
         data = handler.texture_data(we.Tensor(values).to(compute_device))
         with handler.active():
-            np.testing.assert_array_equal(np.frombuffer(data.texture.read(), "f4")[:12], values)
+            np.testing.assert_array_equal(texels_of(data.texture)[:12], values)
 
 
 def test_a_sessions_weights_are_texture_data_in_its_handlers_cache(device, monkeypatch):

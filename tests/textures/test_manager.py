@@ -4,10 +4,11 @@ import logging
 
 import numpy as np
 import pytest
-from support import check, make_model, node, normal
+from support import check, make_model, node, normal, texels_of
 
 import webgl_engine as we
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.gl.objects import transfers
 from webgl_engine.gl.objects.staging import StagingBuffer
 
 
@@ -103,7 +104,7 @@ def test_a_registered_texture_is_never_pooled_or_deleted(manager):
     assert manager.ensure(manager.reserve(), "float32", (4,)) is not texture
     manager.release_all(None)
     with gpu:
-        assert texture.read() == (-array).tobytes()
+        assert texels_of(texture).tobytes() == (-array).tobytes()
         texture.release()
 
 
@@ -152,6 +153,13 @@ def test_staging_buffers_carry_awkward_sizes(staging_device, size):
     for dtype in (np.int8, np.float32):
         feeds = [{"x": (normal(size, seed=seed) * 20).astype(dtype)} for seed in range(2)]
         check(staging_device, node("Neg", "x"), feeds)
+
+
+@pytest.mark.parametrize("size", [2048, 2049, 12_345])
+def test_a_large_download_arrives_in_parts(staging_device, monkeypatch, size):
+    monkeypatch.setattr(transfers, "_PART_BYTES", 4096)
+    feeds = [{"x": normal(size, seed=seed)} for seed in range(3)]
+    check(staging_device, node("Neg", "x"), feeds, rtol=0, atol=0)
 
 
 def test_staging_buffers_are_counted_reused_and_freed(staging_device):

@@ -11,7 +11,7 @@ import pytest
 from cachetools import LRUCache
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same, check, make_model, node, normal, resident_bytes
+from support import assert_same, check, make_model, node, normal, resident_bytes, stop_staging
 
 import webgl_engine as we
 from examples.resnet import load_resnet
@@ -63,10 +63,10 @@ def layers(count, width):
 
 
 @pytest.fixture(params=["compute", "fragment"])
-def own_device(request):
+def own_device(request, monkeypatch):
     """Its statistics start at nothing, and it transfers without staging buffers."""
     with we.Device(stage=request.param) as opened:
-        opened.context.maps_buffers = False
+        stop_staging(opened.context, monkeypatch)
         yield opened
 
 

@@ -11,7 +11,7 @@ import onnx
 import onnx.parser
 from onnx.reference import ReferenceEvaluator
 
-from webgl_engine.kernels import attention_tilings, tilings
+from webgl_engine.kernels import attention_tilings, tilings, winograd_tilings
 from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.runtime.spec import Precision
 from webgl_engine.tensors.dtypes import Array
@@ -111,7 +111,11 @@ def _products(capabilities: Capabilities) -> Iterator[Case]:
     wide = Model(
         "c = Conv<pads=[1,1,1,1]>(x, w); y = Relu(c)", {"x": _normal(1, 128, 15, 13)}, weights
     )
-    yield Case("products", "wide 3x3 Conv", wide, "winograd")
+    fused = [tiling.name for tiling in winograd_tilings.candidates(capabilities)]
+    yield Case("products", "wide 3x3 Conv", wide, "winograd", tuple(fused))
+    for name in fused if capabilities.uses_work_groups else []:
+        rivals = tuple(other for other in (*fused, *choices) if other != name)
+        yield Case("products", f"wide 3x3 Conv, {name}", wide, name, rivals)
     weights = {"w": _normal(10, 1, 3, 3), "up": _normal(10, 6, 4, 4)}
     text = "y = Conv<group=10, pads=[1,1,1,1]>(x, w); z = ConvTranspose<strides=[2,2]>(x, up)"
     yield Case(

@@ -88,6 +88,7 @@ def _power_of_two(least: int) -> int:
 SHAPES = (
     # Queries enough to fill the GPU.
     (8, 16, 2, 16),
+    (8, 24, 3, 8),
     # Fewer, where a work group must keep a processor busy alone.
     (16, 16, 1, 16),
     (16, 20, 1, 16),
@@ -113,5 +114,7 @@ def cost(tiling: AttentionTiling, matrices: int, queries: int, keys: int, proces
     groups_each = ceil_div(matrices * ceil_div(queries, tiling.queries), processors)
     padded_keys = ceil_div(keys, tiling.keys) * tiling.keys
     per_quad = padded_keys * tiling.down * (0.054 * tiling.rows + 0.032) + 0.65 * keys
+    # More rows take so many registers that fewer threads are at work.
+    per_quad *= 1.35 if tiling.rows > 2 else 1
     quads = tiling.head_quads + tiling.value_quads
     return LAUNCH_CYCLES + groups_each * quads * per_quad + 1250 * tiling.rows

@@ -51,8 +51,8 @@ def convolve(
         return _depthwise(ctx, x, w, window, dtype, shape, epilogue)
     if groups == 1 and taps == 1 and _picks_pixels(window, x.shape[2:]):
         return _pointwise(ctx, x, w, window, dtype, shape, epilogue)
-    if groups == 1 and winograd.pays(ctx, x, w, window):
-        return winograd.convolve(ctx, x, w, window, epilogue)
+    if groups == 1 and (result := winograd.convolve(ctx, x, w, window, epilogue)):
+        return result
     if groups == 1 and pixel_blocks.pays(ctx, x, window, dtype):
         return pixel_blocks.convolve(ctx, x, w, window, dtype, epilogue)
 
@@ -129,7 +129,8 @@ def _depthwise(
     epilogue: Epilogue,
 ) -> View:
     fused, taps = epilogue.fuse(ctx, dtype, shape, 1), prod(window.kernel)
-    is_unrolled = taps <= _MAX_UNROLLED_TAPS
+    # The taps of one round of its loop: all, a row, or one.
+    run = next(n for n in (taps, window.kernel[-1], 1) if n <= _MAX_UNROLLED_TAPS)
     result = ctx.compute(
         "product/depthwise",
         {
@@ -144,19 +145,14 @@ def _depthwise(
         constants={
             "kernel": window.kernel,
             "taps": taps,
-            # The taps of one round of its loop.
-            "run": taps
-            if is_unrolled
-            else window.kernel[-1]
-            if window.kernel[-1] <= _MAX_UNROLLED_TAPS
-            else 1,
+            "run": run,
             "V": SUM_TYPES[kind_of(dtype)],
             "epilogue": fused.expression,
         },
         uniforms=_geometry(window),
         iterations=taps,
         flops=2 * taps * prod(shape),
-        weight=(_TAP_WEIGHT * taps + weight_of(fused.expression)) * is_unrolled,
+        weight=(_TAP_WEIGHT * taps + weight_of(fused.expression)) * (run == taps),
         visits={"x": taps * prod(shape) // 4},
     )
     return fused.rest.apply(ctx, result)

@@ -1,6 +1,7 @@
 """Folding a window that slides over an image."""
 
 from math import prod
+from operator import ge
 from typing import Any
 
 from webgl_engine.codegen.layouts import UNPACKED, Layout, quads
@@ -10,7 +11,7 @@ from webgl_engine.kernels.folds import Fold, fold_code, neutral, working_type
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.reduction import fold_axes
 from webgl_engine.kernels.window import Window
-from webgl_engine.tensors.dtypes import INT64, DType
+from webgl_engine.tensors.dtypes import INT64, DType, Shape
 from webgl_engine.tensors.sizes import ceil_div, same_sizes
 from webgl_engine.textures.tensor import View
 
@@ -31,8 +32,7 @@ def pool(
 ) -> View:
     """Folding the results of `fold` again must be right, as it is for maxima, means and norms."""
     taps, sizes = prod(window.kernel), x.shape[2:]
-    covers = taps > _MAX_BATCH and same_sizes(window.kernel, sizes) and max(window.dilations) == 1
-    if covers and not any(window.pads_before + window.pads_after):
+    if taps > _MAX_BATCH and _covers(window, sizes):
         return fold_axes(ctx, x, fold, range(2, x.rank), x.dtype, parameter=parameter)
     dtype = x.dtype
     if taps > _MAX_JOINT_TAPS:
@@ -55,6 +55,13 @@ def maximum_indices(ctx: OpContext, x: View, window: Window, column_major: bool)
         uniforms={"pads": window.pads_before},
         iterations=prod(window.kernel) + 1,
     )
+
+
+def _covers(window: Window, sizes: Shape) -> bool:
+    """Whether one window takes in all pixels and no padding. It may reach past the end."""
+    if max(window.dilations) > 1 or any(window.pads_before + window.pads_after):
+        return False
+    return same_sizes(window.output, (1,) * len(sizes)) and all(map(ge, window.kernel, sizes))
 
 
 def _slide(

@@ -20,6 +20,8 @@ _BY_QUADS = Access(groups=(1, 1), quads=True)
 _MAX_DEPTH = 1 << 21
 # A larger epilogue is compiled once for all the rows of a tile, and not once for each.
 _MAX_UNROLLED_WORDS = 100
+# So is that of a work group with more sums, which needs the registers.
+_MAX_UNROLLED_SUMS = 2048
 # The quads that are summed in half floats before the sum moves into float32.
 _HALF_PART = 16
 
@@ -84,7 +86,7 @@ def multiply(
             "tiling": tiling,
             "method": Glsl("halves") if halves and tiling in HALF_TILINGS else tiling.method,
             "part": _HALF_PART,
-            "rolled": rolled,
+            "rolled": rolled or tiling.threads * tiling.rows * tiling.quads > _MAX_UNROLLED_SUMS,
             "V": sums,
             "whole_steps": tiling.divides(problem.depth),
         }

@@ -87,6 +87,7 @@ BLOCKS = Tiling(1, 1, 1, 4, 1)
 GPU_TILINGS = (
     # Outputs with tiles enough to fill the GPU.
     Tiling(16, 16, 1, 8, 2, 4, 2),
+    Tiling(16, 8, 1, 8, 2, 4, 2),
     Tiling(8, 16, 1, 8, 2, 4, 2),
     Tiling(16, 16, 1, 8, 1, 4, 2),
     Tiling(16, 8, 1, 8, 1, 4, 2),
@@ -114,8 +115,8 @@ GPU_TILINGS = (
     Tiling(8, 1, 64, 1, 1),
 )
 
-# Those that have a form in half floats, shaders/product/halves.glsl.
-HALF_TILINGS = tuple(tiling for tiling in GPU_TILINGS if tiling.quads == 2)
+# Those that have a form in half floats, shaders/product/halves.glsl. Larger groups gain nothing.
+HALF_TILINGS = tuple(t for t in GPU_TILINGS if t.quads == 2 and t.threads <= 128)
 
 # A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.
 # Fetches are quickest where the threads lie across, and so read neighbouring texels of B.

@@ -32,8 +32,8 @@ CACHE_FORMAT = 1
 _TOLERATED_SLOWDOWN = 1.5
 # A tiling serves sizes up to this many times as large or as small as those it was chosen for.
 _RANGE = 4
-# How many times as fast a tiling is in half floats.
-_HALF_GAIN = 1.4
+# How many times as fast a tiling is in half floats as the cost model has it in float32.
+_HALF_GAIN = 1.5
 # Tilings whose estimate is this far behind the best are not worth timing.
 _HOPELESS_SLOWDOWN = 3.0
 _SECONDS_PER_TIMING = 0.002

@@ -5,79 +5,99 @@ would spoil neighbours that do not depend on it.
 """
 
 from math import prod
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from webgl_engine.codegen.layouts import Layout, quads
 from webgl_engine.codegen.program import Uniform
+from webgl_engine.kernels import winograd_tilings
 from webgl_engine.kernels.elementwise import Epilogue
 from webgl_engine.kernels.matmul import matmul
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.kernels.product import SUM_TYPES
+from webgl_engine.kernels.tilings import LAUNCH_CYCLES, Problem, rank
+from webgl_engine.kernels.tuning import stay_near
 from webgl_engine.kernels.window import Window
+from webgl_engine.kernels.winograd_tilings import POINTS, WinogradTiling
 from webgl_engine.tensors.dtypes import FLOAT32, Array, Shape
 from webgl_engine.tensors.sizes import ceil_div, estimate, fits
 from webgl_engine.textures.tensor import View
 
-_POINTS = 16
+Method: TypeAlias = Literal["direct", "passes"] | WinogradTiling
+
 _THREADS = 128
-# The transformed tensors are four times as large. With fewer channels, moving them costs more
-# than the products save; with fewer tiles, the larger weights do.
-_FEWEST_CHANNELS = 128
+# With fewer channels, the transforms cost more than the products save; with fewer tiles, the
+# larger weights do.
+_FEWEST_CHANNELS = 64
 _FEWEST_TILES = 48
-# Less work than this does not pay for two more dispatches.
-_FEWEST_FLOPS_PER_PROCESSOR = 6_000_000
+# For each core of a software renderer. Less work does not pay for two more dispatches.
+_FEWEST_SOFTWARE_FLOPS = 6_000_000
+# A smaller gain is not worth the larger weights.
+_LEAST_GAIN = 1.05
+# What a processor takes to move a texel through memory.
+_CYCLES_PER_TEXEL = 1.13
 # Of each transformed tensor: speed is not worth running out of memory.
 _MAX_TEXELS = 1 << 24
 
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], FLOAT32)
 
 
-class WinogradTiling(NamedTuple):
-    """A work group of 16 teams of `across` x `down` threads; see shaders/winograd/fused.glsl.
-
-    Each thread sums `rows` tiles by `quads` quads. Shared memory holds `step` quads of the
-    channels at a time, in `stages` alternating buffers.
-    """
-
-    across: int
-    down: int
-    rows: int
-    quads: int
-    step: int
-    stages: int
-
-    @property
-    def threads(self) -> int:
-        return _POINTS * self.across * self.down
-
-    @property
-    def tiles(self) -> int:
-        return self.down * self.rows
-
-    @property
-    def tile_quads(self) -> int:
-        return self.across * self.quads
-
-    @property
-    def patch_rows(self) -> int:
-        return 4 * self.step * self.tiles
-
-    @property
-    def weight_quads(self) -> int:
-        return _POINTS * 4 * self.step * self.tile_quads
-
-    @property
-    def stage_quads(self) -> int:
-        return 4 * self.patch_rows + self.weight_quads
-
-    @property
-    def shared_quads(self) -> int:
-        return max(self.stages * self.stage_quads, _POINTS * self.tiles * self.across)
+def convolve(ctx: OpContext, x: View, w: View, window: Window, epilogue: Epilogue) -> View | None:
+    """A convolution of one group, if it can be done this way and is faster so."""
+    method = _choose(ctx, x, w, window) if _applies(ctx, x, w, window) else "direct"
+    if isinstance(method, WinogradTiling):
+        return _in_one_dispatch(ctx, x, w, window, epilogue, method)
+    return _in_passes(ctx, x, w, window, epilogue) if method == "passes" else None
 
 
-def in_one_dispatch(
+def _applies(ctx: OpContext, x: View, w: View, window: Window) -> bool:
+    if (window.kernel, window.strides, window.dilations) != ((3, 3), (1, 1), (1, 1)):
+        return False
+    if ctx.capabilities.stage != "compute" or x.dtype != FLOAT32 or not ctx.is_weight(w):
+        return False
+    if 0 in window.output or not ctx.may_use("winograd"):
+        return False
+    # The transform would round half floats a second time, or else take 3.6 times their room.
+    return (
+        w.storage.dtype == FLOAT32
+        and min(w.shape[:2]) >= _FEWEST_CHANNELS
+        and estimate(x.shape[0] * prod(_tiles(window))) >= _FEWEST_TILES
+        and min(map(estimate, window.output)) > 2
+    )
+
+
+def _choose(ctx: OpContext, x: View, w: View, window: Window) -> Method:
+    tiles, (outputs, channels) = x.shape[0] * prod(_tiles(window)), map(quads, w.shape[:2])
+    room = min(_MAX_TEXELS, ctx.capabilities.max_texture_size**2)
+    pixels, processors = estimate(x.shape[0] * prod(window.output)), ctx.capabilities.processors
+
+    def passes_fit() -> bool:
+        return fits(POINTS * tiles * max(outputs, channels), room)
+
+    if not ctx.uses_work_groups:
+        is_large = 2 * pixels * w.size >= _FEWEST_SOFTWARE_FLOPS * processors
+        return "passes" if is_large and passes_fit() else "direct"
+
+    def product(*sizes: int) -> float:
+        return rank(ctx.tilings.candidates, Problem(*sizes), processors)[0][0]
+
+    count = estimate(tiles)
+    costs: dict[Method, float] = {
+        tiling: winograd_tilings.cost(tiling, count, channels, outputs, processors)
+        for tiling in winograd_tilings.candidates(ctx.capabilities)
+    }
+    costs["direct"] = product(1, pixels, outputs, 9 * channels, 9) / _LEAST_GAIN
+    if passes_fit():
+        moving = (4 + POINTS) * count * (outputs + channels) * _CYCLES_PER_TEXEL / processors
+        costs["passes"] = product(POINTS, count, outputs, channels) + moving + 2 * LAUNCH_CYCLES
+    ranking = sorted(((cost, method) for method, cost in costs.items()), key=itemgetter(0))
+    stay_near(tiles)
+    return ctx.tilings.pick(ranking, WinogradTiling)
+
+
+def _in_one_dispatch(
     ctx: OpContext, x: View, w: View, window: Window, epilogue: Epilogue, tiling: WinogradTiling
 ) -> View:
     (outputs, channels), (height, width) = w.shape[:2], window.output
@@ -89,7 +109,7 @@ def in_one_dispatch(
     def padded(weights: Array) -> Array:
         return _transformed(np.pad(weights, [(0, 0), (0, 4 * depth - channels), (0, 0), (0, 0)]))
 
-    weights = ctx.handler.rearranged(w, "winograd", (_POINTS, 4 * depth, outputs), padded)
+    weights = ctx.handler.rearranged(w, "winograd", (POINTS, 4 * depth, outputs), padded)
     fused = epilogue.fuse(ctx, FLOAT32, shape, 1, copies=16)
     result = ctx.compute(
         "winograd/fused",
@@ -121,35 +141,13 @@ def in_one_dispatch(
             "pads": window.pads_before,
         },
         iterations=depth + tiling.quads,
-        flops=2 * _POINTS * tiles * channels * outputs,
+        flops=2 * POINTS * tiles * channels * outputs,
     )
     return fused.rest.apply(ctx, result)
 
 
-def pays(ctx: OpContext, x: View, w: View, window: Window) -> bool:
-    """Whether a convolution of one group can be done this way, and is faster so."""
-    if (window.kernel, window.strides, window.dilations) != ((3, 3), (1, 1), (1, 1)):
-        return False
-    if ctx.capabilities.stage != "compute" or x.dtype != FLOAT32 or not ctx.is_weight(w):
-        return False
-    if 0 in window.output or not ctx.may_use("winograd"):
-        return False
-    if w.storage.dtype != FLOAT32:
-        # The transform would round half floats a second time, or else take 3.6 times their room.
-        return False
-    tiles, channels = x.shape[0] * prod(_tiles(window)), w.shape[:2]
-    flops = 2 * x.shape[0] * prod(window.output) * w.size
-    room = min(_MAX_TEXELS, ctx.capabilities.max_texture_size**2)
-    return (
-        min(channels) >= _FEWEST_CHANNELS // (1 if ctx.uses_work_groups else 2)
-        and estimate(tiles) >= _FEWEST_TILES
-        and min(map(estimate, window.output)) > 2
-        and estimate(flops) >= _FEWEST_FLOPS_PER_PROCESSOR * ctx.capabilities.processors
-        and fits(_POINTS * tiles * quads(max(channels)), room)
-    )
-
-
-def convolve(ctx: OpContext, x: View, w: View, window: Window, epilogue: Epilogue) -> View:
+def _in_passes(ctx: OpContext, x: View, w: View, window: Window, epilogue: Epilogue) -> View:
+    """The transforms go through memory, and a tiled MatMul between them sums more quickly."""
     outputs, channels = w.shape[:2]
     down, across = _tiles(window)
     tiles = x.shape[0] * down * across
@@ -158,14 +156,14 @@ def convolve(ctx: OpContext, x: View, w: View, window: Window, epilogue: Epilogu
         "winograd/patches",
         {"image": ctx.quad_input(ctx.move_last(x, 1), (1, 1, 1, 1))},
         FLOAT32,
-        (_POINTS, tiles, channels),
+        (POINTS, tiles, channels),
         layout=Layout.packed(2),
         entry="work_group",
         work_groups=ceil_div(tiles * quads(channels), _THREADS),
         constants={"threads": _THREADS},
         uniforms=grid | {"quads": quads(channels), "pads": window.pads_before},
     )
-    weights = ctx.handler.rearranged(w, "winograd", (_POINTS, channels, outputs), _transformed)
+    weights = ctx.handler.rearranged(w, "winograd", (POINTS, channels, outputs), _transformed)
     products = matmul(ctx, patches, weights)
 
     shape, (height, width) = (x.shape[0], outputs, *window.output), window.output

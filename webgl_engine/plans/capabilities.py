@@ -33,7 +33,7 @@ AVOIDABLE = (
     "teams",
     "winograd",
 )
-_TILING_NAME = re.compile(r"tiling(-\d+){7}|attention(-\d+){4}")
+_TILING_NAME = re.compile(r"tiling(-\d+){7}|attention(-\d+){4}|winograd(-\d+){6}")
 
 
 @dataclass(frozen=True)

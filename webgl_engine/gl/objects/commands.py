@@ -165,6 +165,8 @@ class CommandList:
 
     def _draw(self, cursor: int, writes: int, viewport: Sequence[Any]) -> list[Call]:
         context, gl, calls = self._context, self._context.gl, list[Call]()
+        if writes:
+            calls.append((gl.BindFramebuffer, (GL.FRAMEBUFFER, context.framebuffer)))
         for number in range(writes):
             image = GL.COLOR_ATTACHMENT0 + number, GL.TEXTURE_2D, self._name_at(cursor + number), 0
             calls.append((gl.FramebufferTexture2D, (GL.FRAMEBUFFER, *image)))

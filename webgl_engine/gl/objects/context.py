@@ -128,6 +128,8 @@ class Context:
 
     def attach(self, texture_name: int) -> None:
         """Make a texture what draws write and glReadPixels reads; 0 detaches it."""
+        # A caller that has read one of our textures through moderngl has left another one bound.
+        self.gl.BindFramebuffer(GL.FRAMEBUFFER, self.framebuffer)
         self.gl.FramebufferTexture2D(
             GL.FRAMEBUFFER, _ATTACHMENTS[0], GL.TEXTURE_2D, texture_name, 0
         )

@@ -1,5 +1,6 @@
 """Finding out what a driver can do, by asking it and by trying it."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ _TEST_VALUES = np.array([-1.2345678, 3e38, 1e-30], np.float32)
 # Just over the 65,535 iterations after which some llvmpipe versions leave every loop.
 _TEST_ITERATIONS = 66_000
 _INTEGRATED = ("intel", "apple", "mali", "adreno", "v3d", "radeon graphics", "radeon(tm) graphics")
+_DATA_CENTRE = re.compile(r"nvidia g?[ahb][128]00\b")
 
 
 class _Way(NamedTuple):
@@ -71,7 +73,7 @@ def probe(
         es=context.driver.is_es,
         float_targets=way.float_targets,
         max_invocations=_invocation_count(context) if compute else 0,
-        half_arithmetic=has(driver.HALF_ARITHMETIC) and not context.driver.is_es,
+        half_arithmetic=has(driver.HALF_ARITHMETIC),
         avoided=avoided_by_environment(),
     )
 
@@ -83,10 +85,13 @@ def _invocation_count(context: Context) -> int:
 
 
 def _processor_count(context: Context) -> int:
-    """Only NVIDIA says. Others get their class's usual."""
+    """Only NVIDIA says, and only on desktop OpenGL. Others get their class's usual."""
     if "GL_NV_shader_thread_group" in context.driver.extensions:
         return max(context.gl.integer(GL.SM_COUNT_NV), 1)
-    return 6 if any(name in context.native.renderer.lower() for name in _INTEGRATED) else 24
+    renderer = context.native.renderer.lower()
+    if _DATA_CENTRE.search(renderer):
+        return 132
+    return 6 if any(name in renderer for name in _INTEGRATED) else 24
 
 
 def _fault(context: Context, way: _Way) -> str | None:

@@ -1,6 +1,7 @@
 """Buffers that both the host and the GPU can reach, so that transfers run beside other work."""
 
 import ctypes
+from collections import deque
 
 import numpy as np
 
@@ -15,12 +16,12 @@ _WAIT_NANOSECONDS = 100_000_000
 
 
 class StagingBuffer:
-    """Mapped memory, and a fence that tells when the GPU has finished with it."""
+    """Mapped memory, and fences that tell when the GPU has finished with it."""
 
     def __init__(self, context: Context, byte_size: int) -> None:
         gl, size = context.gl, ctypes.c_ssize_t(byte_size)
         self._context = context
-        self._fence: ctypes.c_void_p | None = None
+        self._fences = deque[ctypes.c_void_p]()
         self.byte_size = byte_size
         self.name = gl.generate("Buffers")
         gl.BindBuffer(GL.PIXEL_PACK_BUFFER, self.name)
@@ -37,33 +38,33 @@ class StagingBuffer:
 
     def mark_busy(self) -> None:
         """The GPU needs the memory until the commands issued so far have run."""
-        self._drop_fence()
-        self._fence = ctypes.c_void_p(self._context.gl.FenceSync(GL.SYNC_GPU_COMMANDS_COMPLETE, 0))
+        fence = self._context.gl.FenceSync(GL.SYNC_GPU_COMMANDS_COMPLETE, 0)
+        self._fences.append(ctypes.c_void_p(fence))
 
-    def is_idle(self, patience_ns: int = 0) -> bool:
-        if self._fence is not None:
-            gl = self._context.blocking if patience_ns else self._context.gl
+    def is_idle(self) -> bool:
+        return self._pass_marks(0, 0)
+
+    def wait(self, marks_left: int = 0) -> None:
+        """Until the GPU has passed all but the last `marks_left` calls of `mark_busy`."""
+        while not self._pass_marks(marks_left, _WAIT_NANOSECONDS):
+            interrupts.deliver()
+
+    def delete(self, context: Context) -> None:
+        while self._fences:
+            context.gl.DeleteSync(self._fences.pop())
+        del self.memory
+        context.gl.delete("Buffers", self.name)
+        context.stats.count_storage(-self.byte_size)
+
+    def _pass_marks(self, marks_left: int, patience_ns: int) -> bool:
+        gl = self._context.blocking if patience_ns else self._context.gl
+        while len(self._fences) > marks_left:
             status = gl.ClientWaitSync(
-                self._fence, GL.SYNC_FLUSH_COMMANDS_BIT, ctypes.c_uint64(patience_ns)
+                self._fences[0], GL.SYNC_FLUSH_COMMANDS_BIT, ctypes.c_uint64(patience_ns)
             )
             if status == GL.TIMEOUT_EXPIRED:
                 return False
             if status == GL.WAIT_FAILED:
                 raise DeviceError("waiting for the GPU failed")
-            self._drop_fence()
+            self._context.gl.DeleteSync(self._fences.popleft())
         return True
-
-    def wait(self) -> None:
-        while not self.is_idle(_WAIT_NANOSECONDS):
-            interrupts.deliver()
-
-    def delete(self, context: Context) -> None:
-        self._drop_fence()
-        del self.memory
-        context.gl.delete("Buffers", self.name)
-        context.stats.count_storage(-self.byte_size)
-
-    def _drop_fence(self) -> None:
-        fence, self._fence = self._fence, None
-        if fence is not None:
-            self._context.gl.DeleteSync(fence)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,8 @@ _STAGED_UPLOAD_BYTES = 1 << 17
 # One core copies about 5 GB/s, a tenth of what the bus carries.
 _BYTES_PER_COPY_THREAD = 1 << 20
 _COPY_THREADS = min(os.cpu_count() or 1, 8)
-_START = ctypes.c_ssize_t(0)
+# A larger download comes in parts, so that the host copies one while the next is on its way.
+_PART_BYTES = 1 << 22
 
 
 def as_bytes(array: Array) -> Array:
@@ -45,7 +47,7 @@ def upload(context: Context, texture: Texture, data: Array, pool: Pool | None = 
         if isinstance(texture, Texture2D):
             _write_pixels(context, texture, data, staging)
         elif staging:
-            _copy_buffer(context, staging.name, texture.buffer, data.size)
+            _copy_buffer(context, staging.name, texture.buffer, slice(0, data.size))
         else:
             _access_buffer(context, context.blocking.BufferSubData, texture.buffer, data)
     finally:
@@ -61,6 +63,7 @@ class Download:
     def __init__(self, context: Context, pool: Pool, texture: Texture, out: Array) -> None:
         self._context, self._pool, self._out = context, pool, out
         self._buffer: StagingBuffer | None = None
+        self._parts = [slice(0, out.nbytes)]
         if out.size:
             self._start(texture)
         context.stats.bytes_downloaded += out.nbytes
@@ -77,7 +80,11 @@ class Download:
                 context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, self._buffer.name)
                 _read_pixels(context, texture, 0, texels, 0)
             else:
-                _copy_buffer(context, texture.buffer, self._buffer.name, out.size)
+                self._parts = _split(out.size, max(out.size // _PART_BYTES, 1))
+                for part in self._parts:
+                    if part.start:
+                        self._buffer.mark_busy()
+                    _copy_buffer(context, texture.buffer, self._buffer.name, part)
         finally:
             context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, 0)
             self._buffer.mark_busy()
@@ -88,12 +95,23 @@ class Download:
         if self._buffer:
             # While the GPU is still at work, this is free.
             self._context.run_deferred()
-            self._buffer.wait()
-            _copy(as_bytes(self._out), self._buffer.memory[: self._out.nbytes])
+            self._collect(self._buffer)
             buffer, self._buffer = self._buffer, None
             self._pool.give_back(buffer)
         self._context.gl.check("reading a texture")
         return self._out
+
+    def _collect(self, buffer: StagingBuffer) -> None:
+        out, (*early, last), copies = as_bytes(self._out), self._parts, []
+        try:
+            for number, part in enumerate(early):
+                buffer.wait(marks_left=len(early) - number)
+                copies.append(_copy_threads().submit(np.copyto, out[part], buffer.memory[part]))
+            buffer.wait()
+            _copy(out[last], buffer.memory[last])
+        finally:
+            for copy in copies:
+                copy.result()
 
     def __del__(self) -> None:
         if self._buffer:
@@ -153,13 +171,13 @@ def start_download(
     return download(context, pool, texture, out)
 
 
-def _copy_buffer(context: Context, source: int, target: int, byte_count: int) -> None:
+def _copy_buffer(context: Context, source: int, target: int, part: slice) -> None:
     gl = context.gl
     try:
         gl.BindBuffer(GL.PIXEL_UNPACK_BUFFER, source)
         gl.BindBuffer(GL.PIXEL_PACK_BUFFER, target)
-        size = ctypes.c_ssize_t(byte_count)
-        gl.CopyBufferSubData(GL.PIXEL_UNPACK_BUFFER, GL.PIXEL_PACK_BUFFER, _START, _START, size)
+        start, size = ctypes.c_ssize_t(part.start), ctypes.c_ssize_t(part.stop - part.start)
+        gl.CopyBufferSubData(GL.PIXEL_UNPACK_BUFFER, GL.PIXEL_PACK_BUFFER, start, start, size)
     finally:
         gl.BindBuffer(GL.PIXEL_UNPACK_BUFFER, 0)
         gl.BindBuffer(GL.PIXEL_PACK_BUFFER, 0)
@@ -170,7 +188,7 @@ def _access_buffer(context: Context, access: Callable[..., int], buffer: int, da
     size, address = ctypes.c_ssize_t(data.size), ctypes.c_void_p(data.ctypes.data)
     try:
         context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, buffer)
-        access(GL.PIXEL_PACK_BUFFER, _START, size, address)
+        access(GL.PIXEL_PACK_BUFFER, ctypes.c_ssize_t(0), size, address)
     finally:
         context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, 0)
 
@@ -242,13 +260,17 @@ def _copy_threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_COPY_THREADS, "webgl-engine-copy")
 
 
+def _split(byte_count: int, parts: int) -> list[slice]:
+    step = ceil_div(byte_count, parts * mmap.PAGESIZE) * mmap.PAGESIZE
+    return [slice(start, min(start + step, byte_count)) for start in range(0, byte_count, step)]
+
+
 def _copy(target: Array, source: Array) -> None:
     pieces = min(source.size // _BYTES_PER_COPY_THREAD, _COPY_THREADS)
     if pieces < 2:
         np.copyto(target, source)
         return
-    step = ceil_div(source.size, pieces)
-    parts = [slice(start, start + step) for start in range(0, source.size, step)]
+    parts = _split(source.size, pieces)
     copies = [_copy_threads().submit(np.copyto, target[part], source[part]) for part in parts[1:]]
     try:
         np.copyto(target[parts[0]], source[parts[0]])
