@@ -5,6 +5,7 @@ import pytest
 
 import webgl_engine as we
 from webgl_engine.errors import UnsupportedError
+from webgl_engine.plans import inlining
 from webgl_engine.plans.capabilities import Capabilities
 
 # onnxruntime, the tests' reference, otherwise reports its use over the network.
@@ -65,3 +66,9 @@ def compute_device():
 def work_groups(monkeypatch):
     """Take the path of a real GPU on any compute device."""
     monkeypatch.setattr(Capabilities, "uses_work_groups", property(lambda c: c.stage == "compute"))
+
+
+@pytest.fixture
+def no_inlining(monkeypatch):
+    """For counting dispatches: which steps are inlined depends on the device."""
+    monkeypatch.setattr(inlining, "_pays", lambda *arguments: False)

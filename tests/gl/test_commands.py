@@ -30,6 +30,7 @@ def calls(device, monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["compute"], indirect=True)
+@pytest.mark.usefixtures("no_inlining")
 def test_a_barrier_lies_before_and_after_each_dispatch_of_a_chain(device, calls):
     nodes = [node("Neg", "x", "n"), node("Transpose", "n", "t"), node("Abs", "t", "a")]
     check(device, [*nodes, node("Softmax", "a")], {"x": normal(3, 5)})

@@ -165,7 +165,7 @@ def test_waiting_for_the_gpu_lets_other_threads_run(stage):
         while not done.wait(0.0002):
             seen.add(sys._current_frames()[main].f_code.co_qualname)
 
-    waits = {"issue", "_read_pixels", "StagingBuffer.is_idle"}
+    waits = {"issue", "_read_pixels", "StagingBuffer._pass_marks"}
     with we.Device(stage=stage) as device:
         session = we.InferenceSession(make_model(node("MatMul", "x x"), {"x": x}), device=device)
         session.run(None, {"x": x})

@@ -148,6 +148,7 @@ def residual_block(channels):
     return nodes, weights
 
 
+@pytest.mark.usefixtures("no_inlining")
 def test_bias_normalisation_residual_and_activation_fuse(device):
     nodes, weights = residual_block(13)
     stats = device.stats()

@@ -79,6 +79,7 @@ def test_concat_of_packed_images(device, axis, first, second):
     check(device, nodes, {"a": normal(*first), "b": normal(*second)}, a_weights | b_weights)
 
 
+@pytest.mark.usefixtures("no_inlining")
 def test_concat_and_pad_keep_channels_packed(compute_device):
     nodes, weights = packed("x", 8)
     feeds = {"x": normal(1, 8, 5, 5)}

@@ -167,6 +167,7 @@ def test_rounding_after_a_kernel_takes_no_dispatch(compute_device, dtype):
 
 
 @pytest.mark.parametrize("w_zero", [np.uint8(120), np.uint8([120, 0, 131, 7])], ids=["one", "each"])
+@pytest.mark.usefixtures("no_inlining")
 def test_a_chain_of_quantised_convolutions_takes_a_dispatch_each(compute_device, w_zero):
     nodes = [
         node("QuantizeLinear", "x s z", "a"),

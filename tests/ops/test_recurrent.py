@@ -103,6 +103,7 @@ def test_wide_layers(op_type, units, compute_device, way):
 
 
 @pytest.mark.parametrize(("units", "added"), [(32, 0), (400, 10)])
+@pytest.mark.usefixtures("no_inlining")
 def test_only_wide_layers_take_a_dispatch_for_a_step(compute_device, work_groups, units, added):
     short, long = (
         check(compute_device, *layer("LSTM", steps, 1, units=units, direction="bidirectional"))

@@ -59,6 +59,7 @@ def test_blending(device, mode, antialias):
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.usefixtures("no_inlining")
 def test_packed_images_take_one_dispatch_and_new_sizes_compile_nothing(device, mode):
     weights = {"w": normal(6, 3, 1, 1), "shift": normal(6, 1, 1)}
     nodes = after_conv(

@@ -134,6 +134,22 @@ def test_work_is_repeated_only_where_a_dispatch_costs_more(batch, is_inlined):
     assert ("product/depthwise" not in [cost.shader for cost in costs]) == is_inlined
 
 
+def test_final_shaders_compile_during_the_recording_and_none_in_vain(monkeypatch):
+    nodes = through_a_view(node("Exp", "s", "a"), node("Neg", "b"))
+    feeds, link, early = {"x": normal(4, 8)}, we.InferenceHandler.link, []
+    with we.Device(stage="compute") as device:
+        stats = device.context.stats
+        before = stats.programs_compiled
+
+        def noting(handler, plan):
+            early.append(stats.programs_compiled - before)
+            return link(handler, plan)
+
+        monkeypatch.setattr(we.InferenceHandler, "link", noting)
+        count = check(device, [node("Softmax", "x", "s"), *nodes], feeds, {"flat": [-1]})
+        assert 0 < early[0] < stats.programs_compiled - before == count
+
+
 def test_only_what_a_source_declares_gets_the_prefix():
     wanted = """#define @V vec4
         uniform usampler2D @image;

@@ -18,7 +18,6 @@ from webgl_engine.errors import InvalidArgumentError, LimitError, OutOfMemoryErr
 from webgl_engine.gl import enums as GL
 from webgl_engine.gl.objects.programs import ProgramCache
 from webgl_engine.ops import control_flow
-from webgl_engine.plans import inlining
 from webgl_engine.runtime.runner import GraphRunner
 
 INDEX = "int compute(int index) { return index; }"
@@ -134,6 +133,7 @@ def test_a_loop_whose_data_never_ends_it_is_refused(device, monkeypatch):
         assert session.run(None, {"x": -feeds["x"]}) == [11]
 
 
+@pytest.mark.usefixtures("no_inlining")
 def test_short_nested_loops_are_not_unrolled_into_a_vast_recording(compute_device, monkeypatch):
     inner, recorded, record = node("Add", "v0 x", "w0"), [], GraphRunner.record
     for level in range(3):
@@ -148,7 +148,6 @@ def test_short_nested_loops_are_not_unrolled_into_a_vast_recording(compute_devic
         return recording
 
     monkeypatch.setattr(GraphRunner, "record", noting)
-    monkeypatch.setattr(inlining, "_pays", lambda *_: False)
     feeds = {"x": np.ones(3, np.float32)}
     model = make_model(inner, feeds, {"trips": 12})
     with we.InferenceSession(model, device=compute_device) as session:
@@ -346,6 +345,7 @@ def test_memory_that_runs_out_only_at_first_use_is_retried_too(monkeypatch, acti
         assert held[1] <= held[0] - 2 * feeds["x"].nbytes
 
 
+@pytest.mark.usefixtures("no_inlining")
 def test_programs_are_evicted_and_a_recording_keeps_its_own(monkeypatch):
     monkeypatch.setattr("webgl_engine.gl.objects.programs._MAX_CACHED_PROGRAMS", 1)
     with we.Device() as device:

@@ -17,7 +17,6 @@ import webgl_engine as we
 from examples.resnet import load_resnet
 from webgl_engine.codegen.formats import TexelFormat, TextureSpec
 from webgl_engine.gl.objects.pool import Pool
-from webgl_engine.plans import inlining
 from webgl_engine.plans.memory import plan_memory
 
 MEGABYTE = 1 << 20
@@ -87,8 +86,8 @@ def test_no_two_live_values_share_a_texture(graph):
         assert textures[places[write]].texels >= needs[write].texels
 
 
-def test_a_long_chain_needs_only_a_few_textures(own_device, monkeypatch):
-    monkeypatch.setattr(inlining, "_pays", lambda *_: False)
+@pytest.mark.usefixtures("no_inlining")
+def test_a_long_chain_needs_only_a_few_textures(own_device):
     nodes = []
     for i in range(20):
         nodes += [node("Transpose", f"h{i}", f"t{i}"), node("Neg", f"t{i}", f"n{i}")]

@@ -157,7 +157,6 @@ def _normalize_rows(
         work_groups=ceil_div(rows, tiling.teams),
         constants=tiling._asdict() | {"expression": expression, "folds": codes},
         uniforms=neutrals | {"parameter": float(parameter)},
-        visits={"operand0": rows * quads(length)},
     )
     return ctx.reshape(result, shape)
 

@@ -23,6 +23,10 @@ _INLINED_SLOWDOWN = 2
 _MAX_WEIGHT = 600
 
 
+def is_light(step: Step) -> bool:
+    return 0 < step.weight <= _MAX_WEIGHT
+
+
 def inline(steps: Sequence[Step], outputs: Sequence[Slot], limits: Capabilities) -> list[Step]:
     steps = needed_steps(steps, outputs)
     if "inlining" in limits.avoided:
@@ -49,13 +53,12 @@ def inline(steps: Sequence[Step], outputs: Sequence[Slot], limits: Capabilities)
 
 
 def _pays(producer: Step, reader: Step, fetches: int, limits: Capabilities) -> bool:
+    if not is_light(producer):
+        return False
     texels, cycles = estimate(producer.writes[0].spec.texels), producer.weight / _LANES
-    is_read_once = fetches <= texels
     if limits.is_software:
         # There a dispatch costs nothing, and compiling a large shader a great deal.
-        return is_read_once and all(0 < step.weight <= _MAX_WEIGHT for step in (producer, reader))
-    if not 0 < producer.weight <= _MAX_WEIGHT * (2 if is_read_once else 1):
-        return False
+        return fetches <= texels and is_light(reader)
     busy = limits.processors
     if reader.shader.is_compute:
         busy = min(busy, max(estimate(reader.launches[0].extent[0]), 1))

@@ -364,7 +364,9 @@ class InferenceHandler:
             operands = list(map(self._operand, tensors, program.inputs.values()))
             step = build_step(self.capabilities, program, operands, [*outputs], self.label)
         if self.tape is not None:
-            self.tape.steps += [step] if step else []
+            if step and self.tape.add(step) and self._has_device:
+                # The driver compiles it while the recording goes on.
+                self.device.context.programs.get(step.shader)
             return
         for data in outputs:
             if data.lease is None:

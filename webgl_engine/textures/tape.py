@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from webgl_engine.plans.capabilities import Capabilities
-from webgl_engine.plans.inlining import inline
+from webgl_engine.plans.inlining import inline, is_light
 from webgl_engine.plans.slots import Slot
 from webgl_engine.plans.steps import Step
 from webgl_engine.tensors.checks import RangeCheck
@@ -69,6 +69,16 @@ class Tape:
     shared: dict[Hashable, View] = field(default_factory=dict)
     # How often the unrolled loops around the present node repeat it.
     copies: int = 1
+    # What light steps write.
+    _light: set[Slot] = field(default_factory=set)
+
+    def add(self, step: Step) -> bool:
+        """Returns whether the step's shader is final, whatever steps follow."""
+        self.steps.append(step)
+        if self.merges_for and is_light(step):
+            self._light.update(step.writes)
+            return False
+        return self._light.isdisjoint(slot for slot, _ in step.visits.values())
 
     def final_steps(self, outputs: Sequence[Slot]) -> list[Step]:
         return inline(self.steps, outputs, self.merges_for) if self.merges_for else self.steps
