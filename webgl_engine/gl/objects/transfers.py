@@ -80,7 +80,8 @@ class Download:
                 context.gl.BindBuffer(GL.PIXEL_PACK_BUFFER, self._buffer.name)
                 _read_pixels(context, texture, 0, texels, 0)
             else:
-                self._parts = _split(out.size, max(out.size // _PART_BYTES, 1))
+                if out.size >= 2 * _PART_BYTES:
+                    self._parts = _split(out.size, out.size // _PART_BYTES)
                 for part in self._parts:
                     if part.start:
                         self._buffer.mark_busy()
