@@ -4,6 +4,9 @@
 class EngineError(Exception):
     """The base of every error that the engine raises."""
 
+    # Whether the message names the node at fault, which may not be the one that is running.
+    names_node = False
+
 
 class ModelError(EngineError):
     """The model cannot be read, or is not a valid ONNX graph."""

@@ -45,6 +45,18 @@ def test_a_computed_index_gets_the_error_of_a_fed_one(device, name):
             assert_same(computed.run(None, {"negated": -right}), fed.run(None, {"i": right}))
 
 
+def test_a_later_node_that_waits_for_results_is_not_blamed(device):
+    feeds = {"negated": np.array([-6])}
+    nodes = [
+        node("Neg", "negated", "i"),
+        node("Gather", "table i", "rows"),
+        node("NonZero", "rows"),
+    ]
+    session = we.InferenceSession(make_model(nodes, feeds, {"table": TABLE}), device=device)
+    with session, pytest.raises(InvalidArgumentError, match=r"^Gather 'rows': the index 6 "):
+        session.run(None, feeds)
+
+
 def test_the_first_wrong_one_among_many_is_named(device):
     with session_for(device, node("Gather", "table i")) as session:
         for count in (1, 64, 65, 4096, 4097, 300_000, 70):

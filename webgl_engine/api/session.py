@@ -363,10 +363,11 @@ def _open(spec: SessionSpec, device: Device | None) -> Engine:
 
 
 def _fetched(data: Any, device: Device) -> Any:
-    data = data.content if isinstance(data, OrtValue) else data
     if isinstance(data, Tensor):
         is_elsewhere = data.location == "gpu" and device_of(data) is not device
         return data.numpy() if is_elsewhere else data
+    if isinstance(data, OrtValue):
+        return _fetched(data.content, device)
     if isinstance(data, list | tuple) and any(isinstance(item, Tensor) for item in data):
         return [_fetched(item, device) for item in data]
     return data

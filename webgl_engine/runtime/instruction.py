@@ -87,7 +87,7 @@ class Instruction:
                 enforce(self._ctx, self._contract, operands, self.node.attributes)
             results = self._on_host(arguments) or self._on_device(arguments)
         except EngineError as error:
-            if str(error).startswith(self._label):
+            if error.names_node or str(error).startswith(self._label):
                 raise
             raise type(error)(f"{self._label}: {error}") from error
         except MemoryError as error:

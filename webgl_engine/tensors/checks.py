@@ -49,7 +49,7 @@ class RangeCheck(NamedTuple):
             wrong &= values != self.ignored
         if wrong.any():
             place = int(np.argmax(wrong))
-            raise InvalidArgumentError(self.complaint(values.flat[place], place))
+            raise failure(self.complaint(values.flat[place], place))
 
     def complaint(self, value: Any, place: int) -> str:
         """The error's text, for the value at a row-major place."""
@@ -58,3 +58,9 @@ class RangeCheck(NamedTuple):
             return f"{self.node}: a {self.what}{where} is zero"
         low, high = (bounds[place % len(bounds)] for bounds in (self.low, self.high))
         return f"{self.node}: the {self.what} {value}{where} is out of the range [{low}, {high}]"
+
+
+def failure(complaint: str) -> InvalidArgumentError:
+    error = InvalidArgumentError(complaint)
+    error.names_node = True
+    return error

@@ -27,7 +27,8 @@ def grow(
 
     A texture that the run has `sampled` under another slot cannot be written.
     """
-    spec, kept, filled = slot.spec, *(_ends(slot, texels, lengths) for texels in growth)
+    spec = slot.spec
+    kept, filled = _ends(slot, growth.kept, lengths), _ends(slot, growth.filled, lengths)
     if past and (room := past.room) and past.lease:
         # The zeros of a buffer that is longer than its contents must be there already.
         available = room.capacity if growth.filled == spec.texels else past.spec.texels

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.gl.objects.context import Context
-from webgl_engine.tensors.checks import RangeCheck
+from webgl_engine.tensors.checks import RangeCheck, failure
 from webgl_engine.tensors.dtypes import Array
 
 
@@ -30,7 +29,7 @@ class Verdict:
             with self._context:
                 self._receive()
         if self._complaint is not None:
-            raise InvalidArgumentError(self._complaint)
+            raise failure(self._complaint)
 
     def _receive(self) -> None:
         # Another thread may have had its turn first.
