@@ -30,7 +30,7 @@ def test_winograd_on_awkward_sizes(compute_device, last_shader, pads):
     nodes = [node("Conv", "x w b", "c", pads=pads), node("Mul", "c z", "m"), node("Relu", "m")]
     weights = {"w": whole(37, 10, 3, 3), "b": whole(37)}
     runs = []
-    for batch, height, width in [(3, 13, 8), (1, 6, 5)]:
+    for batch, height, width in [(3, 13, 8), (1, 6, 5), (2, 3, 17), (5, 12, 3)]:
         sides = height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2
         runs.append({"x": whole(batch, 10, height, width), "z": whole(batch, 37, *sides)})
     check(compute_device, nodes, runs, weights, rtol=0, atol=0)
