@@ -41,7 +41,7 @@ def test_attention(device, guarded):
     check(device, exported_attention(guarded), feeds(5, 7), WEIGHTS)
 
 
-@pytest.mark.parametrize(("head", "value"), [(16, 36), pytest.param(52, 8, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("head", "value"), [(16, 36), pytest.param(36, 8, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("shape", attention_tilings.SHAPES, ids=str)
 def test_every_fused_tiling(compute_device, work_groups, monkeypatch, shape, head, value):
     tiling = attention_tilings.AttentionTiling(*shape, head // 4, value // 4)

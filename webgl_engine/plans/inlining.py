@@ -23,8 +23,9 @@ _INLINED_SLOWDOWN = 2
 _MAX_WEIGHT = 600
 
 
-def is_light(step: Step) -> bool:
-    return 0 < step.weight <= _MAX_WEIGHT
+def is_light(step: Step, *, read_once: bool = True) -> bool:
+    """Twice the weight passes where the work is not repeated."""
+    return 0 < step.weight <= _MAX_WEIGHT * (2 if read_once else 1)
 
 
 def inline(steps: Sequence[Step], outputs: Sequence[Slot], limits: Capabilities) -> list[Step]:
@@ -53,12 +54,12 @@ def inline(steps: Sequence[Step], outputs: Sequence[Slot], limits: Capabilities)
 
 
 def _pays(producer: Step, reader: Step, fetches: int, limits: Capabilities) -> bool:
-    if not is_light(producer):
-        return False
     texels, cycles = estimate(producer.writes[0].spec.texels), producer.weight / _LANES
     if limits.is_software:
         # There a dispatch costs nothing, and compiling a large shader a great deal.
-        return fetches <= texels and is_light(reader)
+        return fetches <= texels and all(is_light(x, read_once=False) for x in (producer, reader))
+    if not is_light(producer, read_once=fetches <= texels):
+        return False
     busy = limits.processors
     if reader.shader.is_compute:
         busy = min(busy, max(estimate(reader.launches[0].extent[0]), 1))
