@@ -166,6 +166,14 @@ def test_rounding_after_a_kernel_takes_no_dispatch(compute_device, dtype):
     assert check(compute_device, nodes, {"x": x}, weights, rtol=0, atol=0) == alone
 
 
+@pytest.mark.parametrize("zero", [np.uint8(131), np.uint8(0), np.int8(3), np.int8(100)], ids=repr)
+@pytest.mark.parametrize("scale", [0.037, 0.05])
+def test_quantising_again_with_the_same_scale_or_another(device, zero, scale):
+    nodes = [node("DequantizeLinear", "x s z", "real"), node("QuantizeLinear", "real scale zero")]
+    weights = {"s": np.float32(0.037), "z": np.int8(3), "scale": np.float32(scale), "zero": zero}
+    check(device, nodes, {"x": np.arange(-128, 128, dtype=np.int8)}, weights, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("w_zero", [np.uint8(120), np.uint8([120, 0, 131, 7])], ids=["one", "each"])
 @pytest.mark.usefixtures("no_inlining")
 def test_a_chain_of_quantised_convolutions_takes_a_dispatch_each(compute_device, w_zero):

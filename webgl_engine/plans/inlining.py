@@ -55,11 +55,11 @@ def inline(steps: Sequence[Step], outputs: Sequence[Slot], limits: Capabilities)
 
 def _pays(producer: Step, reader: Step, fetches: int, limits: Capabilities) -> bool:
     texels, cycles = estimate(producer.writes[0].spec.texels), producer.weight / _LANES
-    if limits.is_software:
-        # There a dispatch costs nothing, and compiling a large shader a great deal.
-        return fetches <= texels and all(is_light(x, read_once=False) for x in (producer, reader))
     if not is_light(producer, read_once=fetches <= texels):
         return False
+    if limits.is_software:
+        # There a dispatch costs nothing, and compiling a large shader a great deal.
+        return fetches <= texels and is_light(reader)
     busy = limits.processors
     if reader.shader.is_compute:
         busy = min(busy, max(estimate(reader.launches[0].extent[0]), 1))

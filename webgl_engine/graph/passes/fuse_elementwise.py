@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from dataclasses import replace
+from math import prod
 
 from webgl_engine.graph.evaluate.host import FIRST_OPSET, host_function
 from webgl_engine.graph.ir import FUSED_DOMAIN, Chain, Link, Node
@@ -10,6 +11,8 @@ from webgl_engine.graph.passes.editor import Editor
 
 # With the producer's own operands, this stays within the 16 samplers that every driver has.
 MAX_INPUTS = 8
+# Fixed scalars are uniforms, and take no sampler. Two quantisations in a row need these more.
+_EXTRA_SCALARS = 2
 MAX_LINKS = 32
 
 
@@ -55,7 +58,7 @@ class _Groups:
 
     def ending_at(self, last: Node) -> list[Node]:
         """The group in running order; empty if the node is not elementwise."""
-        if not self._is_elementwise(last) or len(_inputs([last])) > MAX_INPUTS:
+        if not self._is_elementwise(last) or not self._has_room([last]):
             return []
         on_host = last.outputs[0] in self._from_shapes
         group = [last]
@@ -69,7 +72,7 @@ class _Groups:
                 and self._is_private(node.outputs[0], group)
                 and self._is_elementwise(node)
                 and (node.outputs[0] in self._from_shapes) == on_host
-                and len(_inputs([node, *group])) <= MAX_INPUTS
+                and self._has_room([node, *group])
             ):
                 group.insert(0, node)
                 for name in filter(self._places.__contains__, node.inputs):
@@ -91,6 +94,11 @@ class _Groups:
             ):
                 return node
         return None
+
+    def _has_room(self, group: list[Node]) -> bool:
+        inputs, constants = _inputs(group), self._editor.constants
+        scalars = sum(name in constants and prod(constants[name].shape) == 1 for name in inputs)
+        return len(inputs) - min(scalars, _EXTRA_SCALARS) <= MAX_INPUTS
 
     def _is_private(self, name: str, group: list[Node]) -> bool:
         readers = self._readers[name]

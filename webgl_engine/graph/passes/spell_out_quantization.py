@@ -15,6 +15,8 @@ from webgl_engine.graph.passes.editor import Editor, forward
 from webgl_engine.tensors.dtypes import FLOAT32, INT8, INT16, UINT8, UINT16
 
 _STEPS = (INT8, UINT8, INT16, UINT16)
+# Between these scales, a whole number of steps neither overflows nor becomes subnormal.
+_LEAST_SCALE, _GREATEST_SCALE = 1e-30, 1e30
 
 
 class SpellOutQuantization:
@@ -23,6 +25,8 @@ class SpellOutQuantization:
     def __init__(self) -> None:
         # Equal numbers are one constant, since a chain takes only so many inputs.
         self._numbers: dict[float, str] = {}
+        # By a dequantised value and its scale: the steps that it came from, and their zero point.
+        self._origins: dict[tuple[str, float], tuple[str, float]] = {}
 
     def __call__(self, editor: Editor, node: Node) -> list[Node] | None:
         if not editor.matches(node, "QuantizeLinear", "DequantizeLinear"):
@@ -41,11 +45,18 @@ class SpellOutQuantization:
 
         source, shift = Value(g, x), number(zero) if zero else None
         if node.op_type == "QuantizeLinear" and types[0] == FLOAT32 and types[2] in _STEPS:
-            ratio = source / number(step)
-            # As in onnxruntime, NaN becomes the lowest step.
-            result = from_steps(g, g.Where(g.IsNaN(ratio), number(-inf), ratio), shift, types[2])
+            if origin := self._origins.get((x, step)):
+                # As between int8 and uint8: with the same scale, only the zero point changes.
+                ratio = Value(g, origin[0]).cast(FLOAT32) - number(origin[1])
+            else:
+                ratio = source / number(step)
+                # As in onnxruntime, NaN becomes the lowest step.
+                ratio = g.Where(g.IsNaN(ratio), number(-inf), ratio)
+            result = from_steps(g, ratio, shift, types[2])
         elif types[0] in _STEPS and types[2] == FLOAT32:
             result = dequantize(source, number(step), shift)
+            if _LEAST_SCALE < step < _GREATEST_SCALE:
+                self._origins[result.name, step] = x, zero
         else:
             return None
         return [*g.nodes, *forward(node, result.name)]
