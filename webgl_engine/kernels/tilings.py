@@ -1,7 +1,7 @@
 """The ways of tiling a matrix product, and a model of what each would cost."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from webgl_engine.codegen.program import Glsl
 from webgl_engine.plans.capabilities import Capabilities
@@ -130,16 +130,28 @@ SOFTWARE_TILINGS = (
 )
 
 
-def candidates(capabilities: Capabilities) -> tuple[Tiling, ...]:
-    """Those for the compute stage that fit the device and are not avoided."""
-    usable = tuple(
-        tiling
-        for tiling in (GPU_TILINGS if capabilities.uses_work_groups else SOFTWARE_TILINGS)
-        if tiling.threads <= capabilities.max_invocations
+class _WorkGroup(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def threads(self) -> int: ...
+    @property
+    def shared_quads(self) -> int: ...
+
+
+def is_usable(tiling: _WorkGroup, capabilities: Capabilities) -> bool:
+    """Whether it fits the device and is not avoided."""
+    return (
+        tiling.threads <= capabilities.max_invocations
         and 16 * tiling.shared_quads <= capabilities.shared_memory_bytes
         and tiling.name not in capabilities.avoided
     )
-    return usable or (PLAIN,)
+
+
+def candidates(capabilities: Capabilities) -> tuple[Tiling, ...]:
+    """Those that the compute stage can use."""
+    tilings = GPU_TILINGS if capabilities.uses_work_groups else SOFTWARE_TILINGS
+    return tuple(tiling for tiling in tilings if is_usable(tiling, capabilities)) or (PLAIN,)
 
 
 def for_fragments(problem: Problem) -> Tiling:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from webgl_engine.kernels.tilings import LAUNCH_CYCLES
+from webgl_engine.kernels.tilings import LAUNCH_CYCLES, is_usable
 from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.tensors.sizes import ceil_div
 
@@ -66,14 +66,7 @@ TILINGS = {
 
 
 def candidates(capabilities: Capabilities) -> list[WinogradTiling]:
-    """Those that fit the device and are not avoided."""
-    return [
-        tiling
-        for tiling in TILINGS
-        if tiling.threads <= capabilities.max_invocations
-        and 16 * tiling.shared_quads <= capabilities.shared_memory_bytes
-        and tiling.name not in capabilities.avoided
-    ]
+    return [tiling for tiling in TILINGS if is_usable(tiling, capabilities)]
 
 
 def cost(tiling: WinogradTiling, tiles: int, depth: int, quads: int, processors: int) -> float:
