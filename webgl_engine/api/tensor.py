@@ -159,12 +159,7 @@ class Tensor(View):
 
     def numpy(self, *, release: bool = False) -> Array:
         """The values, in a new array. With `release`, the tensor is disposed afterwards."""
-        if self.storage.load:
-            array = self.on_host().copy()
-        else:
-            device = cast(Device, device_of(self))
-            with device.context, InferenceHandler(device) as handler:
-                array = handler.read(self)
+        array = self.on_host().copy() if self.storage.load else self._download()
         if release:
             self.dispose()
         return array
@@ -253,6 +248,16 @@ class Tensor(View):
 
     def __repr__(self) -> str:
         return f"<Tensor {element_type(self.dtype).name}{list(self.shape)} {self.location}>"
+
+    def _download(self) -> Array:
+        device, storage, desc = cast(Device, device_of(self)), self.storage, self.desc
+        with device.context:
+            if storage.home and desc.size and storage.home.starts_with(desc):
+                storage.enforce_verdicts()
+                return storage.home.start_download(desc.shape, desc.dtype).result()
+            # A shader may have to put the values in order.
+            with InferenceHandler(device) as handler:
+                return handler.read(self)
 
     def _origin(self) -> tuple[Device, Batch]:
         if not hasattr(self, "_frames"):

@@ -253,8 +253,7 @@ class InferenceHandler:
                 stored = self.start_read(storage.view())
                 return lambda: tensor.desc.view_of(stored()).copy()
             data = self._find(tensor, UNPACKED)
-        out = self.manager.host_array(data.live_id, tensor.shape, tensor.dtype)
-        return self.manager.start_download(data.live_id, out).result
+        return data.start_download(tensor.shape, tensor.dtype).result
 
     def dispose(self) -> None:
         """Free every texture that the handler holds."""

@@ -13,6 +13,7 @@ import numpy as np
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.errors import ClosedError
 from webgl_engine.gl.objects.texture import Texture
+from webgl_engine.gl.objects.transfers import Download
 from webgl_engine.plans.slots import Slot
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import Array, DType, Shape
@@ -82,6 +83,13 @@ class TextureData(Slot):
             self._move_out(self.lease)
         return self.lease.id
 
+    def start_download(self, shape: Shape, dtype: DType) -> Download:
+        """Start to read the texture's first values. The context must be current."""
+        tensor_id = self.live_id
+        assert self.lease is not None
+        manager = self.lease.device.manager
+        return manager.start_download(tensor_id, manager.host_array(tensor_id, shape, dtype))
+
     def _move_out(self, shared: Lease) -> None:
         """A longer cache has been written over this one's zeros, so it needs its own texture."""
         device = shared.device
@@ -116,6 +124,11 @@ class Storage:
 
     On the host, `load` gives them in row-major order. On a GPU, they lie in their `home`.
     """
+
+    __slots__ = (
+        "__weakref__", "dtype", "extremes", "home", "id", "load", "name", "origin", "shape",
+        "verdicts", "version", "words",
+    )  # fmt: skip
 
     def __init__(
         self,
