@@ -31,14 +31,14 @@ from webgl_engine.api.tensor import Tensor, device_of
 from webgl_engine.errors import EngineError, InvalidArgumentError, ModelError, UnsupportedError
 from webgl_engine.graph.load.model import ModelMetadata
 from webgl_engine.graph.load.source import ModelSource
+from webgl_engine.ops.registry import Value
 from webgl_engine.runtime.engine import Engine, Started
 from webgl_engine.runtime.placement import Fallback, Placement
 from webgl_engine.runtime.profile import Profile
 from webgl_engine.runtime.spec import Precision, SessionSpec
-from webgl_engine.runtime.values import map_tensors
 from webgl_engine.tensors.dtypes import TEXTURE_TYPES
 from webgl_engine.textures.handler import InferenceHandler
-from webgl_engine.textures.tensor import View
+from webgl_engine.textures.tensor import Storage, View
 from webgl_engine.textures.timing import Timing
 from webgl_engine.textures.verdicts import Verdict
 
@@ -127,8 +127,7 @@ class InferenceSession:
         engine, feeds = self.__engine, self.__within_reach(input_feed)
         with engine.active():
             values, verdicts = engine.compute(output_names, feeds, keep=True)
-            hand_over = functools.partial(_hand_over, engine.handler, verdicts)
-            return [map_tensors(hand_over, value) for value in values]
+            return _handed_over(engine.handler, verdicts, values)
 
     def stream(
         self,
@@ -343,23 +342,42 @@ class InferenceSession:
             raise InvalidArgumentError(
                 f"the feeds must be a dict from input names to arrays, not a {type(feeds).__name__}"
             )
-        for data in feeds.values():
-            if type(data) is not np.ndarray:
-                device = self.device
-                return {name: _fetched(data, device) for name, data in feeds.items()}
-        return feeds
+        device = self.device
+        if _are_within_reach(feeds.values(), device):
+            return feeds
+        return {name: _fetched(data, device) for name, data in feeds.items()}
 
 
-def _hand_over(handler: InferenceHandler, verdicts: list[Verdict], tensor: View) -> View:
-    if tensor.storage.home or (tensor.dtype in TEXTURE_TYPES and tensor.size):
-        return handler.hand_over(tensor, verdicts)
-    for verdict in verdicts:
-        verdict.enforce()
-    return Tensor(tensor.on_host())
+def _handed_over(
+    handler: InferenceHandler, verdicts: list[Verdict], values: list[Value]
+) -> list[Any]:
+    kept: list[Any] = []
+    for value in values:
+        if not isinstance(value, View):
+            kept.append(None if value is None else _handed_over(handler, verdicts, value))
+        elif value.storage.home or (value.dtype in TEXTURE_TYPES and value.size):
+            kept.append(handler.hand_over(value, verdicts))
+        else:
+            for verdict in verdicts:
+                verdict.enforce()
+            kept.append(Tensor(value.on_host()))
+    return kept
 
 
 def _open(spec: SessionSpec, device: Device | None) -> Engine:
     return Engine(spec, InferenceHandler(device, buffer_textures=True))
+
+
+def _are_within_reach(feeds: Iterable[Any], device: Device) -> bool:
+    """Whether all are arrays, or Tensors on the device, as a decoder's dozens of caches are."""
+    for data in feeds:
+        if type(data) is Tensor and type(data.storage) is Storage:
+            home = data.storage.home
+            if home and home.lease and home.lease.device is not device:
+                return False
+        elif type(data) is not np.ndarray:
+            return False
+    return True
 
 
 def _fetched(data: Any, device: Device) -> Any:
