@@ -12,7 +12,7 @@ from webgl_engine.ops.registry import Value
 from webgl_engine.runtime.values import from_host
 from webgl_engine.tensors.conversion import to_array
 from webgl_engine.tensors.desc import TensorDesc, check_size
-from webgl_engine.tensors.dtypes import STRING, Array, element_type
+from webgl_engine.tensors.dtypes import STRING, Array, DType, Shape, element_type
 from webgl_engine.textures.tensor import Storage, View
 
 _PLAIN_DATA = (list, tuple, range, int, float, complex, str)
@@ -38,7 +38,17 @@ class Inputs:
     def prepare(self, feeds: Mapping[str, Any]) -> dict[str, Value]:
         if feeds.keys() != self._inputs.keys():
             self._check_names(feeds)
-        return {name: item.prepare(feeds.get(name)) for name, item in self._inputs.items()}
+        values: dict[str, Value] = {}
+        # A decoder's dozens of caches are declared alike and share a description: one test serves.
+        passed_as, passed = None, None
+        for name, item in self._inputs.items():
+            data = feeds.get(name)
+            if not (isinstance(data, View) and type(data.storage) is Storage and data.storage.home):
+                data = item.prepare(data)
+            elif data.desc is not passed or item.declaration != passed_as:
+                passed_as, passed, data = item.declaration, data.desc, item.prepare(data)
+            values[name] = data
+        return values
 
     def _check_names(self, feeds: Mapping[str, Any]) -> None:
         if unknown := [name for name in feeds if name not in self._inputs]:
@@ -54,23 +64,22 @@ class _Input:
     def __init__(self, info: ValueInfo) -> None:
         self._info = info
         self.optional = info.type.startswith("optional")
-        # The last array that passed as it was. Another of its kind needs no second look.
-        self._accepted: TensorDesc | None = None
-        self._rank = len(info.shape or ()) if info.type.startswith("tensor") else None
+        self.declaration = f"{info.type} {info.shape}"
         self._fixed = [pair for pair in enumerate(info.shape or ()) if type(pair[1]) is int]
+        # Of the last array that passed as it was. Another of its kind needs no second look.
+        self._accepted: TensorDesc | None = None
 
     def prepare(self, data: Any) -> Value:
         info, known = self._info, self._accepted
         if (
             type(data) is np.ndarray
             and known is not None
-            and data.shape == known.shape
             and data.dtype == known.dtype
             and data.flags.c_contiguous
         ):
+            if data.shape != known.shape:
+                known = self._accepted = self._resized(known.dtype, data.shape)
             return Storage.holding(data, name=info.name).view(known)
-        if isinstance(data, View) and self._is_ready(data):
-            return data
         if data is None:
             if self.optional:
                 return None
@@ -82,23 +91,24 @@ class _Input:
                 raise self._mismatch(f"{info.type}, as a list", type(data).__name__)
             return [self._tensor(item) for item in data]
         tensor = self._tensor(data)
-        if info.shape is not None and not _fits(tensor.shape, info.shape):
-            raise self._mismatch(f"shape {info.shape}", f"shape {list(tensor.shape)}")
+        self._check_shape(tensor.shape)
         if type(data) is np.ndarray and tensor.dtype != STRING:
             self._accepted = tensor.desc
         return tensor
 
-    def _is_ready(self, tensor: View) -> bool:
-        """The quick test, for the dozens of caches that a decoder is fed."""
-        storage, shape = tensor.storage, tensor.desc.shape
-        if type(storage) is not Storage or not storage.home:
-            return False
-        if len(shape) != self._rank or tensor.desc.dtype is not self._info.dtype:
-            return False
-        for axis, size in self._fixed:  # noqa: SIM110 (a generator takes longer than all the rest)
-            if shape[axis] != size:
-                return False
-        return True
+    def _resized(self, dtype: DType, shape: Shape) -> TensorDesc:
+        try:
+            check_size(shape)
+        except EngineError as error:
+            raise self._named(error) from error
+        self._check_shape(shape)
+        return TensorDesc(dtype, shape)
+
+    def _check_shape(self, shape: Shape) -> None:
+        if (declared := self._info.shape) is None:
+            return
+        if len(shape) != len(declared) or [n for axis, n in self._fixed if shape[axis] != n]:
+            raise self._mismatch(f"shape {declared}", f"shape {list(shape)}")
 
     def _maps(self, data: Any) -> Value:
         items = data if "seq(" in self._info.type else [data]
@@ -117,7 +127,7 @@ class _Input:
             else:
                 tensor = Storage.holding(self._array(data), name=info.name).view()
         except EngineError as error:
-            raise type(error)(f"input {info.name!r} expects {info.type}: {error}") from error
+            raise self._named(error) from error
         if info.dtype is not None and tensor.dtype != info.dtype:
             raise self._mismatch(info.type, f"tensor({element_type(tensor.dtype).onnx_name})")
         return tensor
@@ -135,16 +145,12 @@ class _Input:
             raise InvalidArgumentError(f"a {type(data).__name__} is not an array")
         return to_array(data, self._info.dtype)
 
+    def _named(self, error: EngineError) -> EngineError:
+        return type(error)(f"input {self._info.name!r} expects {self._info.type}: {error}")
+
     def _mismatch(self, expected: str, got: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"input {self._info.name!r} expects {expected}, but got {got}")
 
 
 def _has_axes(data: Any) -> bool:
     return isinstance(data, list | tuple | range) or len(getattr(data, "shape", ())) > 0
-
-
-def _fits(shape: Sequence[int], declared: Sequence[int | str | None]) -> bool:
-    return len(shape) == len(declared) and all(
-        size == wanted or type(wanted) is not int
-        for size, wanted in zip(shape, declared, strict=True)
-    )
