@@ -23,27 +23,35 @@ from webgl_engine.textures.tensor import Origin, Storage, TextureData, View
 
 
 class RunSignature:
-    """`key` is equal for values that are alike in everything. `storages` differ between runs."""
+    """The values that a stretch starts from. Their `storages` differ between runs."""
 
     def __init__(self, values: dict[str, Value]) -> None:
         self.values = values
         self._places: dict[Storage, int] = {}
-        # Caches that differ from an earlier one only in their values, and that one's name.
-        self.twins: dict[str, str] = {}
-        self._caches: dict[Hashable, str] = {}
-        self.key = tuple([(name, self._named(name, value)) for name, value in values.items()])
-        self.storages = list(self._places)
+        # A model has dozens of caches, so only the first of a kind brings its numbers. The others
+        # are its twins: each one's name, the first one's, and the place of its storage.
+        self.twins: list[tuple[str, str, int]] = []
+        self.distinct: dict[str, Value] = {}
+        places, firsts, last, first = self._places, dict[Hashable, str](), None, ""
+        for name, value in values.items():
+            if isinstance(value, View) and (home := value.storage.home) and home.room:
+                # Comparing is quicker than hashing, since twins mostly share these objects.
+                if (kind := (value.desc, home.spec, home.shape)) != last:
+                    last, first = kind, firsts.setdefault(kind, name)
+                if first is not name:
+                    self.twins.append((name, first, places.setdefault(value.storage, len(places))))
+                    continue
+            self.distinct[name] = value
+            map_tensors(self._place, value)
+        self.storages = list(places)
 
-    def _named(self, name: str, value: Any) -> Hashable:
-        """A model has dozens of caches, so only the first of a kind brings its numbers."""
-        home = isinstance(value, View) and value.storage.home
-        if home and home.room:
-            desc, places = value.desc, self._places
-            kind = desc.dtype, home.spec, home.shape, desc.shape, desc.strides, desc.offset
-            if (first := self._caches.setdefault(kind, name)) is not name:
-                self.twins[name] = first
-                return places.setdefault(value.storage, len(places)), first
-        return self._exactly(value)
+    def key(self) -> Hashable:
+        """It is equal for values that are alike in everything."""
+        return *self.twins, *[(name, self._exactly(x)) for name, x in self.distinct.items()]
+
+    def _place(self, tensor: View) -> None:
+        if tensor.storage.origin is Origin.RUN:
+            self._places.setdefault(tensor.storage, len(self._places))
 
     def _exactly(self, value: Value) -> Hashable:
         if not isinstance(value, View):
@@ -62,9 +70,8 @@ class RunSignature:
                 (storage.dtype, storage.shape) if _is_short(storage) else array_key(storage.array())
             )
         home = storage.home
-        place = self._places.setdefault(storage, len(self._places))
         held = home and (home.layout, home.spec[:2], storage.extremes is None, not home.room)
-        return place, storage.dtype, len(storage.shape), held
+        return self._places[storage], storage.dtype, len(storage.shape), held
 
 
 class Numbers:
@@ -75,10 +82,8 @@ class Numbers:
         self.numbers: list[int] = []
         # For each group of numbers: the value's name, what they are, and how many.
         self._groups: list[tuple[str, str, int]] = []
-        values, twins = signature.values, signature.twins
-        self.kinds = tuple(
-            [x if x[0] in twins else (x[0], self._take(x[0], values[x[0]])) for x in signature.key]
-        )
+        distinct = [(name, self._take(name, x)) for name, x in signature.distinct.items()]
+        self.kinds = distinct, signature.twins
 
     def meanings(self) -> list[tuple[str, str, int]]:
         return [(name, part, i) for name, part, count in self._groups for i in range(count)]
@@ -114,8 +119,9 @@ class Numbers:
             return copies.setdefault(tensor.storage, copy).view(first.desc)
 
         values: dict[str, Any] = {}
+        firsts = {name: first for name, first, _ in self.signature.twins}
         for name, x in self.signature.values.items():
-            first = self.signature.twins.get(name)
+            first = firsts.get(name)
             values[name] = twin(cast(View, x), values[first]) if first else map_tensors(stand_in, x)
         tape.fed = {copy: old for old, copy in copies.items() if copy.load}
         return values, [copies[storage] for storage in self.signature.storages]
@@ -161,12 +167,18 @@ def _is_plain(tensor: View) -> bool:
 def _token_axis(tensor: View) -> int | None:
     """The axis that a cache stores first. With it, its shape says all about it."""
     storage, desc = tensor.storage, tensor.desc
-    if storage.home and storage.home.room and desc.rank == len(storage.shape):
-        whole = TensorDesc(desc.dtype, storage.shape)
-        for axis in reversed(range(desc.rank)):
-            if desc.shape[axis] == whole.shape[0] and desc == whole.move_axis(0, axis):
+    shape = storage.shape
+    if storage.home and storage.home.room and len(desc.shape) == len(shape) and not desc.offset:
+        strides = row_major_strides(shape)
+        for axis in reversed(range(len(shape))):
+            if desc.shape == _moved(shape, axis) and desc.strides == _moved(strides, axis):
                 return axis
     return None
+
+
+def _moved(numbers: Shape, axis: int) -> Shape:
+    """With the first one at `axis`."""
+    return numbers[1 : axis + 1] + numbers[:1] + numbers[axis + 1 :]
 
 
 def _digits(distances: Sequence[int], steps: Shape) -> list[int]:

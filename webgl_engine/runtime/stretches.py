@@ -33,19 +33,20 @@ class Stretch:
     def __init__(self) -> None:
         self._history = History()
         # With their values' kinds. The oldest that fits serves, so equal feeds give equal bits.
-        self._recordings: dict[Recording, Hashable] = {}
+        self._recordings: dict[Recording, object] = {}
         self._last_used: dict[Recording, int] = {}
         self._clock = itertools.count()
         self._known = LRUCache[Hashable, tuple[Recording, Sized]](_MAX_KNOWN_SHAPES)
 
     def find(self, signature: RunSignature, record: Recorder) -> tuple[Recording, Sized]:
-        found = self._known.get(signature.key)
+        # A decoder's caches have a new length in every run.
+        key = None if signature.twins else signature.key()
+        found = None if key is None else self._known.get(key)
         if found is None or not found[0].is_steered_alike(signature.storages):
             numbers = Numbers(signature)
             found = self._fitting(numbers) or self._new(numbers, record)
-            # A decoder's caches have a new length in every run.
-            if not signature.twins:
-                self._known[signature.key] = found
+            if key is not None:
+                self._known[key] = found
         self._last_used[found[0]] = next(self._clock)
         return found
 
