@@ -18,9 +18,10 @@ from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.resizing import Resizer, Variables
 from webgl_engine.tensors.sizes import size_key
 from webgl_engine.tensors.symbols import Guard, Trace
-from webgl_engine.textures.growth import grow
+from webgl_engine.textures.growth import Extension
 from webgl_engine.textures.handler import InferenceHandler
-from webgl_engine.textures.room import Growth
+from webgl_engine.textures.manager import Lease
+from webgl_engine.textures.room import Ends, Growth, Room
 from webgl_engine.textures.tape import Tape
 from webgl_engine.textures.tensor import Origin, Storage, Table, TextureData, View
 
@@ -158,24 +159,39 @@ class Recording:
             data = storage.home or handler.feed(slot, storage)
             uploaded.append(data)
             textures[place] = data.name
-        sampled, results = {textures[place] for place in self._sources}, []
-        for slot, (past, lengths), growth in zip(
-            sized.results, self._pasts, sized.growths, strict=True
-        ):
-            if growth is None:
-                data = handler.allocate(TextureData.like(slot))
-            else:
-                home = None if past is None else inputs[past].home
-                counts = None if lengths is None else inputs[lengths].array()
-                data = grow(handler, home, slot, growth, counts, sampled)
-            textures.append(data.room.texture if data.room else data.name)
-            results.append(data)
+        claims = self._claim(handler, sized, inputs, textures)
         handler.execute(commands, textures, sized.filling)
         # From here on, the GPU works beside Python.
-        storages += map(Storage.lying_in, results)
+        for slot, (lease, room), filled in claims:
+            data = TextureData(slot.dtype, slot.shape, slot.layout, slot.spec, lease, room, filled)
+            storages.append(Storage.lying_in(data))
         if self._verdict is not None:
             ctx.await_verdict(storages[self._verdict].view(), sized.shader_checks)
         return {name: _rebuild(item, storages) for name, item in sized.values}
+
+    def _claim(
+        self, handler: InferenceHandler, sized: Sized, inputs: list[Storage], textures: list[int]
+    ) -> list[tuple[Slot, tuple[Lease | None, Room | None], Ends]]:
+        """Find a texture for each result, and add its name to `textures`."""
+        sampled = {textures[place] for place in self._sources}
+        claims: list[tuple[Slot, tuple[Lease | None, Room | None], Ends]] = []
+        last = None
+        for slot, growth, (past, lengths) in zip(
+            sized.results, sized.growths, self._pasts, strict=True
+        ):
+            if growth is None:
+                data = handler.allocate(TextureData.like(slot))
+                textures.append(data.name)
+                claims.append((slot, (data.lease, None), data.filled))
+                continue
+            # The layers' caches mostly grow alike.
+            if (kind := (slot, growth, lengths)) != last:
+                counts = None if lengths is None else inputs[lengths].array()
+                last, extension = kind, Extension(slot, growth, counts)
+            claim = extension.claim(handler, None if past is None else inputs[past].home, sampled)
+            textures.append(claim[1].texture)
+            claims.append((slot, claim, extension.filled))
+        return claims
 
     def _link(self, handler: InferenceHandler) -> CommandList:
         """The weights are uploaded while the driver compiles."""

@@ -8,6 +8,7 @@ from webgl_engine.codegen.formats import FLAT
 from webgl_engine.plans.slots import Slot
 from webgl_engine.tensors.dtypes import Array
 from webgl_engine.textures.handler import InferenceHandler
+from webgl_engine.textures.manager import Lease
 from webgl_engine.textures.room import Ends, Growth, Room, copy_start
 from webgl_engine.textures.tensor import TextureData
 
@@ -15,36 +16,42 @@ from webgl_engine.textures.tensor import TextureData
 _LEAST_SPARE_TEXELS = 1 << 13
 
 
-def grow(
-    handler: InferenceHandler,
-    past: TextureData | None,
-    slot: Slot,
-    growth: Growth,
-    lengths: Array | None,
-    sampled: Container[int],
-) -> TextureData:
-    """The data for `slot`, which holds all but the texels that the run is about to append.
+class Extension:
+    """What a run appends to each of its caches that are to fill a `slot`."""
 
-    A texture that the run has `sampled` under another slot cannot be written.
-    """
-    spec = slot.spec
-    kept, filled = _ends(slot, growth.kept, lengths), _ends(slot, growth.filled, lengths)
-    if past and (room := past.room) and past.lease:
-        # The zeros of a buffer that is longer than its contents must be there already.
-        available = room.capacity if growth.filled == spec.texels else past.spec.texels
-        is_last = kept == past.filled == room.filled
-        fits = spec.texels <= available and spec.width == past.spec.width
-        if is_last and fits and room.texture not in sampled:
-            room.filled = filled
-            return TextureData(slot.dtype, slot.shape, slot.layout, spec, past.lease, room, filled)
+    def __init__(self, slot: Slot, growth: Growth, lengths: Array | None) -> None:
+        self._slot, self._growth = slot, growth
+        self._kept = _ends(slot, growth.kept, lengths)
+        self.filled = _ends(slot, growth.filled, lengths)
+        self._texels, self._width = slot.spec.texels, slot.spec.width
+        self._is_full = growth.filled == self._texels
 
-    data = handler.allocate(_with_spare_texels(handler, slot, growth.filled))
-    assert data.lease is not None
-    if past and past.lease:
-        copy_start(past.lease, tuple(np.minimum(kept, past.filled).tolist()), data.lease, slot)
-    texture = handler.manager.texture(data.lease.id)
-    room = Room(texture.name, texture.capacity, filled)
-    return TextureData(slot.dtype, slot.shape, slot.layout, spec, data.lease, room, filled)
+    def claim(
+        self, handler: InferenceHandler, past: TextureData | None, sampled: Container[int]
+    ) -> tuple[Lease, Room]:
+        """A texture that holds all but the texels that the run is about to append.
+
+        One that the run has `sampled` under another slot cannot be written.
+        """
+        if past and (room := past.room) and past.lease:
+            # The zeros of a buffer that is longer than its contents must be there already.
+            available = room.capacity if self._is_full else past.spec.texels
+            if (
+                self._kept == past.filled == room.filled
+                and self._texels <= available
+                and self._width == past.spec.width
+                and room.texture not in sampled
+            ):
+                room.filled = self.filled
+                return past.lease, room
+
+        lease = handler.allocate(_with_spare_texels(handler, self._slot, self._growth.filled)).lease
+        assert lease is not None
+        if past and past.lease:
+            kept = tuple(np.minimum(self._kept, past.filled).tolist())
+            copy_start(past.lease, kept, lease, self._slot)
+        texture = handler.manager.texture(lease.id)
+        return lease, Room(texture.name, texture.capacity, self.filled)
 
 
 def _ends(slot: Slot, longest: int, lengths: Array | None) -> Ends:
