@@ -88,7 +88,7 @@ class Pool:
 
     def scratch(self, specs: Sequence[TextureSpec]) -> list[int]:
         """The names of textures for one plan. They stay idle, so use them before any other call."""
-        if self._scratch and self._scratch[0] is specs and self._marks_runs:
+        if self._scratch and self._scratch[0] == specs and self._marks_runs:
             for texture in self._scratch[1]:
                 self._idle.move_to_end(texture)
                 self._count(texture)
