@@ -38,10 +38,10 @@ class Prologue:
         others = [node for node in graph.nodes if node not in self._nodes]
         self.rest = _pruned(graph, others, graph.outputs) if self._nodes else graph
 
-    def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """The inputs, and the nodes' results."""
+    def run(self, inputs: dict[str, Any]) -> dict[str, View]:
+        """The nodes' results."""
         if not self._nodes:
-            return inputs
+            return {}
         values = inputs | self._constants
         for node, function in self._steps:
             if node.op_type == "Shape":
@@ -49,11 +49,11 @@ class Prologue:
                 results: Any = [np.array(values[node.inputs[0]].shape[axes], INT64)]
             else:
                 assert function is not None
-                results = function(*[self._array(values.get(name)) for name in node.inputs])
+                results = function(*map(self._array, map(values.get, node.inputs)))
             values.update(zip(node.outputs, results, strict=True))
-        given = inputs.copy()
+        given: dict[str, View] = {}
         for node in self._nodes:
-            lasts, total = (self._array(values[name]) for name in node.inputs)
+            lasts, total = map(self._array, map(values.get, node.inputs))
             summary = self._ctx.constant(summarize_lengths(lasts, total))
             given.update(
                 zip(node.outputs, (self._ctx.upload(lasts.reshape(-1)), summary), strict=True)

@@ -57,8 +57,9 @@ class GraphRunner:
         self._needed = needed
 
     def run(self, values: dict[str, Value]) -> list[Value]:
-        values = self._prologue.run(values) if self._prologue else values
-        values = {name: value for name, value in values.items() if name in self._needed}
+        values = values | self._prologue.run(values) if self._prologue else values.copy()
+        for name in set(values) - self._needed:
+            del values[name]
         if self._ctx.handler.tape is not None:
             # A subgraph becomes part of the recording that is under way.
             for instruction in self.instructions:
