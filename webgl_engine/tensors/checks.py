@@ -35,9 +35,9 @@ class RangeCheck(NamedTuple):
         return True
 
     def test(self, values: Array) -> None:
-        if len(self.low) == 1 and values.size:
-            # The usual case, in half the time.
-            least, greatest = np.minimum.reduce(values, None), np.maximum.reduce(values, None)
+        if len(self.low) == 1 and values.size and values.flags.c_contiguous:
+            # The usual case. For a few values, `argmin` takes a third of the time of `min`.
+            least, greatest = values.item(values.argmin()), values.item(values.argmax())
             if self.low[0] <= least and greatest < self.high[0] + 1:
                 return
         if self.low:
