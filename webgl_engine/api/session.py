@@ -342,7 +342,7 @@ class InferenceSession:
             raise InvalidArgumentError(
                 f"the feeds must be a dict from input names to arrays, not a {type(feeds).__name__}"
             )
-        device = self.device
+        feeds, device = dict(feeds), self.device
         if _are_within_reach(feeds.values(), device):
             return feeds
         return {name: _fetched(data, device) for name, data in feeds.items()}
