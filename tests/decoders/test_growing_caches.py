@@ -159,6 +159,27 @@ def test_a_token_copies_nothing_and_is_not_recorded(device, copies, spelling, dt
     )
 
 
+def test_caches_that_grow_alike_around_one_that_does_not(device, copies):
+    added = {"a": "one", "b": "two", "c": "one", "d": "one"}
+    nodes = [node("Concat", f"{k} {new}", f"next_{k}", axis=1) for k, new in added.items()]
+    theirs = {name: normal(2, 3, 4) + i for i, name in enumerate(added)}
+    new = {"one": normal(2, 1, 4), "two": normal(2, 2, 4)}
+    model = make_model(nodes, theirs | new, outputs="next_a next_b next_c next_d")
+    ours, history = {name: we.Tensor(x).to(device) for name, x in theirs.items()}, []
+    with we.InferenceSession(model, device=device) as session:
+        for run in range(5):
+            new = {name: x + 1 for name, x in new.items()}
+            if run == 3:
+                assert not copies
+                ours["d"], theirs["d"] = ours["a"], theirs["a"]
+            actual = session.run_tensors(None, ours | new)
+            expected = run_onnxruntime(model, theirs | new)
+            history.append((actual, expected))
+            ours, theirs = (dict(zip(added, x, strict=True)) for x in history[-1])
+    for actual, expected in history:
+        assert_same(on_host(actual), expected, 0, 0)
+
+
 def test_a_cache_beside_its_own_beginning(device):
     """Both lie in one texture, which a run cannot write while it reads it."""
     nodes = [node("Concat", "past new", "present", axis=1), node("Neg", "other")]
