@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO, TypeAlias
 
+from webgl_engine.graph.load.excerpt import Excerpt
+
 logger = logging.getLogger(__name__)
 
 Reader: TypeAlias = Callable[[], bytes | memoryview]
@@ -26,7 +28,7 @@ class PrivateFile:
         self._file: IO[bytes] | None = None
         self._room_in_ram: float = _MAX_BYTES_IN_RAM
 
-    def keep(self, data: bytes) -> Reader:
+    def keep(self, data: bytes | Excerpt) -> Reader:
         """Returns a function that any thread may call for the bytes."""
         if len(data) > self._room_in_ram:
             try:
@@ -35,16 +37,19 @@ class PrivateFile:
                 logger.warning("the weights stay in RAM, for want of a temporary file: %s", error)
                 self._room_in_ram = float("inf")
         self._room_in_ram -= len(data)
-        return lambda: data
+        kept = bytes(data)
+        return lambda: kept
 
-    def _append(self, data: bytes) -> int:
+    def _append(self, data: bytes | Excerpt) -> int:
         if self._file is None:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
         end = self._file.tell()
-        offset, rest = self._file.seek(end + -end % _ALIGNMENT), memoryview(data)
-        while rest:
-            rest = rest[self._file.write(rest) :]
+        offset = self._file.seek(end + -end % _ALIGNMENT)
+        for chunk in data.chunks() if isinstance(data, Excerpt) else [data]:
+            rest = memoryview(chunk)
+            while rest:
+                rest = rest[self._file.write(rest) :]
         return offset
 
     def _read(self, offset: int, length: int) -> bytes | memoryview:

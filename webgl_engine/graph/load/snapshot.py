@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from math import prod
 
 import onnx
@@ -12,8 +13,9 @@ import onnx
 from webgl_engine.errors import InvalidArgumentError, ModelError
 from webgl_engine.graph.constants import SMALL_ELEMENTS, held
 from webgl_engine.graph.ir import Constant
+from webgl_engine.graph.load.excerpt import Excerpt
 from webgl_engine.graph.load.private_file import PrivateFile, Reader
-from webgl_engine.graph.load.source import FilePart, GivenWeights, Source, parse_model
+from webgl_engine.graph.load.source import FilePart, GivenWeights, Initializer, Source, parse_model
 from webgl_engine.graph.load.weights import (
     decode,
     decode_raw,
@@ -40,17 +42,18 @@ class Snapshot:
 
     @classmethod
     def of(cls, source: Source) -> "Snapshot":
-        (model, initializers), file = source.parse(), PrivateFile()
-        weights, origins = list[Reader](), []
+        file, weights, origins = PrivateFile(), list[Reader](), []
 
-        def outlined(tensor: onnx.TensorProto) -> onnx.TensorProto:
+        def outlined(tensor: onnx.TensorProto, raw: Excerpt | None = None) -> onnx.TensorProto:
             is_small = tensor.data_type == _STRING or prod(tensor.dims) <= SMALL_ELEMENTS
             if is_small and tensor.data_location != _EXTERNAL:
+                if raw is not None:
+                    tensor.raw_data = bytes(raw)
                 return tensor
-            data, origin = _raw_data(tensor, source)
+            data, origin = _raw_data(tensor, raw, source)
             bare = _without_data(tensor)
             if is_small:
-                bare.raw_data = data
+                bare.raw_data = bytes(data)
             else:
                 bare.data_location = _EXTERNAL
                 bare.external_data.add(key="location", value=str(len(weights)))
@@ -58,9 +61,10 @@ class Snapshot:
                 origins.append(origin)
             return bare
 
-        for tensor in stored_tensors(model):
-            tensor.CopyFrom(outlined(tensor))
-        model.graph.initializer.extend(map(outlined, _replaced(initializers, source.given)))
+        with source.parsed() as (model, initializers):
+            for tensor in stored_tensors(model):
+                tensor.CopyFrom(outlined(tensor))
+            model.graph.initializer.extend(starmap(outlined, _replaced(initializers, source.given)))
         return cls(file.keep(model.SerializeToString()), weights, origins)
 
     def parse(self) -> onnx.ModelProto:
@@ -128,7 +132,10 @@ def _without_data(tensor: onnx.TensorProto) -> onnx.TensorProto:
     return bare
 
 
-def _raw_data(tensor: onnx.TensorProto, source: Source) -> tuple[bytes, FilePart | None]:
+def _raw_data(
+    tensor: onnx.TensorProto, raw: Excerpt | None, source: Source
+) -> tuple[bytes | Excerpt, FilePart | None]:
+    data: bytes | Excerpt
     size, origin = raw_size(tensor), None
     with describing(tensor):
         if tensor.data_location == _EXTERNAL:
@@ -138,7 +145,7 @@ def _raw_data(tensor: onnx.TensorProto, source: Source) -> tuple[bytes, FilePart
                 raise ValueError("its external data has a negative offset or length")
             data, origin = source.read_external(entries.get("location", ""), offset, length)
         elif tensor.HasField("raw_data"):
-            data = tensor.raw_data
+            data = tensor.raw_data if raw is None else raw
         else:
             data = onnx.numpy_helper.from_array(decode(tensor)).raw_data
         if len(data) != size:
@@ -146,13 +153,13 @@ def _raw_data(tensor: onnx.TensorProto, source: Source) -> tuple[bytes, FilePart
     return data, origin
 
 
-def _replaced(tensors: list[onnx.TensorProto], given: GivenWeights) -> Iterator[onnx.TensorProto]:
-    if unknown := sorted(given.external_initializers.keys() - {tensor.name for tensor in tensors}):
+def _replaced(stored: list[Initializer], given: GivenWeights) -> Iterator[Initializer]:
+    if unknown := sorted(given.external_initializers.keys() - {x.tensor.name for x in stored}):
         raise InvalidArgumentError(f"the model has no initializers {unknown} to replace")
     arrays = {**given.external_initializers, **given.initializers}
-    for tensor in tensors:
+    for tensor, raw in stored:
         if (array := arrays.get(tensor.name)) is None:
-            yield tensor
+            yield Initializer(tensor, raw)
             continue
         with describing(tensor):
             dtype, shape = element_type(tensor.data_type).dtype, tuple(tensor.dims)
@@ -161,4 +168,4 @@ def _replaced(tensors: list[onnx.TensorProto], given: GivenWeights) -> Iterator[
                 f"the initializer {tensor.name!r} is {dtype}{list(shape)}, "
                 f"but the options give {array.dtype}{list(array.shape)}"
             )
-        yield onnx.numpy_helper.from_array(array, tensor.name)
+        yield Initializer(onnx.numpy_helper.from_array(array, tensor.name))

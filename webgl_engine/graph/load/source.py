@@ -1,7 +1,9 @@
 """Where a model comes from: a file, bytes or a ModelProto, and the data files beside it."""
 
+import contextlib
+import io
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -10,6 +12,8 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from webgl_engine.errors import InvalidArgumentError, LimitError, ModelError
+from webgl_engine.graph.load.excerpt import Excerpt, unreadable
+from webgl_engine.graph.load.wire_format import split_off_weights
 from webgl_engine.limits import MAX_GRAPH_DEPTH
 from webgl_engine.tensors.dtypes import Array
 
@@ -44,11 +48,9 @@ class GivenWeights:
 
 
 class FilePart(NamedTuple):
-    """A `length` of -1 is all the rest."""
-
     path: str
-    offset: int = 0
-    length: int = -1
+    offset: int
+    length: int
 
     def read(self) -> bytes:
         """As much of it as the file holds."""
@@ -56,10 +58,16 @@ class FilePart(NamedTuple):
             with open(self.path, "rb") as file:
                 available = max(file.seek(0, os.SEEK_END) - self.offset, 0)
                 file.seek(self.offset)
-                return file.read(available if self.length < 0 else min(self.length, available))
+                return file.read(min(self.length, available))
         except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise ModelError(f"cannot read {self.path!r}: {reason}") from None
+            raise unreadable(repr(self.path), error) from None
+
+
+class Initializer(NamedTuple):
+    """With `raw_data`, the message's own is left empty."""
+
+    tensor: onnx.TensorProto
+    raw_data: Excerpt | None = None
 
 
 class Source:
@@ -78,7 +86,8 @@ class Source:
                 f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}"
             )
 
-    def parse(self) -> tuple[onnx.ModelProto, list[onnx.TensorProto]]:
+    @contextlib.contextmanager
+    def parsed(self) -> Iterator[tuple[onnx.ModelProto, list[Initializer]]]:
         """The model, which the caller may change, and apart from it its main initializers.
 
         Those may be the user's own messages, which would take long to copy.
@@ -90,14 +99,16 @@ class Source:
             model = onnx.ModelProto()
             _copy_fields(content, model, but="graph")
             _copy_fields(content.graph, model.graph, but="initializer")
-            return model, list(content.graph.initializer)
-        if isinstance(content, Path):
-            model = parse_model(FilePart(str(content)).read(), repr(str(content)))
-        else:
-            model = parse_model(content, "the model")
-        initializers = list(model.graph.initializer)
-        del model.graph.initializer[:]
-        return model, initializers
+            yield model, [Initializer(tensor) for tensor in content.graph.initializer]
+            return
+        label = repr(str(content)) if isinstance(content, Path) else "the model"
+        with contextlib.ExitStack() as stack:
+            try:
+                file = content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+                whole = Excerpt(file, label, 0, stack.enter_context(file).seek(0, os.SEEK_END))
+            except (OSError, ValueError) as error:
+                raise unreadable(label, error) from None
+            yield _parse_around_weights(whole)
 
     def read_external(
         self, location: str, offset: int, length: int
@@ -146,6 +157,15 @@ def parse_model(data: bytes, label: str) -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise _not_a_model(data, label)
     return model
+
+
+def _parse_around_weights(whole: Excerpt) -> tuple[onnx.ModelProto, list[Initializer]]:
+    rest, weights = split_off_weights(whole)
+    model = parse_model(rest, whole.label)
+    tensors = enumerate(model.graph.initializer)
+    initializers = [Initializer(tensor, weights.get(place)) for place, tensor in tensors]
+    del model.graph.initializer[:]
+    return model, initializers
 
 
 def _copy_fields(source: Any, target: Any, but: str) -> None:
