@@ -23,7 +23,11 @@ from webgl_engine.codegen.formats import TexelFormat
 from webgl_engine.errors import InvalidArgumentError, UnsupportedError
 from webgl_engine.tensors.desc import TensorDesc, normalize_axis
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, TEXTURE_TYPES, Array, DType, Shape
-from webgl_engine.tensors.sizes import divides, same
+from webgl_engine.tensors.sizes import ceil_div, divides, same
+
+_CACHE_LINE = 64
+# A smaller strip is not worth a copy, and a larger one stays in no cache.
+_SPREAD_BYTES = range(1 << 15, 1 << 22)
 
 
 def quads(count: int) -> int:
@@ -98,12 +102,19 @@ class Layout(NamedTuple):
         return same(inner, 1) and (same(outer, 1) or divides(4, extent))
 
     def arrange(self, array: Array) -> Array:
-        """The contiguous array to upload."""
+        """The contiguous array to upload, which may share the memory of the given one."""
         if self.half:
             array = _saturated_halves(array)
         if self.packing == "none":
             return np.ascontiguousarray(array)
-        stored = np.zeros(self.stored_shape(array.shape), array.dtype)
+        shape = self.stored_shape(array.shape)
+        if (
+            array.flags.c_contiguous
+            and array.size == prod(shape)
+            and self.is_row_major(array.shape)
+        ):
+            return array.reshape(shape)
+        stored = np.zeros(shape, array.dtype)
         if not array.size:
             return stored
         if self.packing == "axis":
@@ -158,7 +169,23 @@ def _copy_in_blocks(target: Array, source: Array, block: int = 64) -> None:
     if source.strides[-1] == source.itemsize:
         block = source.shape[-1]
     for start in range(0, source.shape[-1], block):
-        target[..., start : start + block] = source[..., start : start + block]
+        target[..., start : start + block] = _spread(source[..., start : start + block])
+
+
+def _spread(strip: Array) -> Array:
+    """The same values, with an odd number of cache lines between neighbours on the last axis.
+
+    At a distance of a power of two they would all compete for a few places in the cache.
+    """
+    if strip.strides[-1] % (4 * _CACHE_LINE) or strip.nbytes not in _SPREAD_BYTES:
+        return strip
+    slowest_first = [strip.ndim - 1, *np.argsort(strip.strides[:-1])[::-1]]
+    rows = strip.transpose(slowest_first)
+    lines = ceil_div(rows[0].nbytes, _CACHE_LINE) | 1
+    spread = np.empty((len(rows), lines * _CACHE_LINE // strip.itemsize), strip.dtype)
+    spread = spread[:, : rows[0].size].reshape(rows.shape)
+    spread[...] = rows
+    return spread.transpose(np.argsort(slowest_first))
 
 
 def _saturated_halves(array: Array) -> Array:
