@@ -1,5 +1,6 @@
 """Giving all that a piece of GLSL declares a prefix, so that it can sit inside another shader."""
 
+import functools
 import re
 
 _COMMENT = re.compile(r"//[^\n]*")
@@ -12,6 +13,7 @@ _KEYWORD = re.compile(
 )
 
 
+@functools.lru_cache(maxsize=256)
 def prefixed(source: str, prefix: str) -> str:
     code = _COMMENT.sub("", source)
     declarations = _INITIALISER.sub("", _outside_brackets(_MACRO.sub(r"\1;", code)))
