@@ -75,6 +75,7 @@ ODD_MODELS = {
     "fixed fields": with_tensor(described(), b"\x7d1234\x7912345678", RAW),
     "a group": with_tensor(described(), RAW, b"\x7b" + field(9, A.tobytes()) + b"\x7c"),
     "a number for an initializer": field(7, b"\x28\x01") + MODEL,
+    "a long key": field(7, b"\xaa\0\0") + MODEL,
     "an endless number": MODEL + b"\x08" + b"\xff" * 30,
     "a long length": MODEL + b"\x3a" + b"\x80" * 7 + b"\0",
     "truncated": MODEL[:-5000],

@@ -79,6 +79,9 @@ class _Splitter:
         while position < message.length:
             head = message.read(position, _MAX_HEAD_BYTES)
             key, after_key = _read_varint(head, 0)
+            # Parsers differ on keys that are longer than any of ONNX's needs to be.
+            if after_key > (1 if key < 0x80 else 2):
+                raise _Unusual
             start, length = _contents(head, key & 7, after_key)
             stop = position + start + length
             self._fields += 1
