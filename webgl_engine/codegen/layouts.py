@@ -182,8 +182,8 @@ def _spread(strip: Array) -> Array:
     slowest_first = [strip.ndim - 1, *np.argsort(strip.strides[:-1])[::-1]]
     rows = strip.transpose(slowest_first)
     lines = ceil_div(rows[0].nbytes, _CACHE_LINE) | 1
-    spread = np.empty((len(rows), lines * _CACHE_LINE // strip.itemsize), strip.dtype)
-    spread = spread[:, : rows[0].size].reshape(rows.shape)
+    padded = np.empty((len(rows), lines * _CACHE_LINE // strip.itemsize), strip.dtype)
+    spread = padded[:, : rows[0].size].reshape(rows.shape)
     spread[...] = rows
     return spread.transpose(np.argsort(slowest_first))
 
