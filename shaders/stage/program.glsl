@@ -1,6 +1,6 @@
 {# Wraps a shader's `compute` function in uniforms, accessors and the stage's `main`.
    A program that is inlined in another leaves its texel in `output_texel`, and has no `main`. #}
-{% from "stage/accessors" import encode, listed, reader, texel_at %}
+{% from "stage/accessors" import encode, listed, texel_at %}
 {% set texel_type = "vec4" if output.native else "uvec4" %}
 {% set word, is_inlined = namespace(next=first_word), first_word > 0 %}
 {% macro load(uniform, target) %}
@@ -28,7 +28,7 @@ void load_uniforms() {
 {% endfor %}
 {{ loads }}}
 
-{% for input in inputs.values() %}{{ reader(input) }}{% endfor %}
+{% for text in accessors %}{{ text }}{% endfor %}
 
 {% if entry == "coordinates" %}
 const int RANK = {{ output.rank }};

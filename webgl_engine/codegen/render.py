@@ -131,6 +131,18 @@ def _describe(name: str, encoding: Encoding, doubles: bool) -> dict[str, Any]:
     }
 
 
+def _describe_input(name: str, reader: Reader, inlined: bool, doubles: bool) -> dict[str, Any]:
+    described = _describe(name, reader.encoding, doubles)
+    return reader._asdict() | described | {"rank": len(reader.runs), "inlined": inlined}
+
+
+@functools.lru_cache(maxsize=1024)
+def _accessors(name: str, reader: Reader, inlined: bool, doubles: bool) -> str:
+    """Most shaders of a model read their inputs alike."""
+    macros: Any = environment.get_template("stage/accessors").module
+    return str(macros.reader(_describe_input(name, reader, inlined, doubles)))
+
+
 def _reader_uniforms(name: str, reader: Reader) -> list[UniformType]:
     groups, runs = len(reader.runs), sum(reader.runs)
     lengths = {
@@ -162,12 +174,9 @@ def _code(blueprint: Blueprint, first_word: int) -> _Code:
     for name in (*dict(blueprint.readers), *(uniform.name for uniform in uniforms)):
         if not _IDENTIFIER.fullmatch(name):
             raise InvalidArgumentError(f"{name!r} cannot name a shader's input or uniform")
-    inputs = {
-        name: reader._asdict()
-        | _describe(name, reader.encoding, blueprint.doubles)
-        | {"rank": len(reader.runs), "inlined": name in dict(blueprint.inlined)}
-        for name, reader in blueprint.readers
-    }
+    inlined = dict(blueprint.inlined)
+    reads = [(name, x, name in inlined, blueprint.doubles) for name, x in blueprint.readers]
+    inputs = {read[0]: _describe_input(*read) for read in reads}
     output = _describe("output", blueprint.output, blueprint.doubles)
     for name, reader in blueprint.readers:
         uniforms += _reader_uniforms(name, reader)
@@ -201,6 +210,7 @@ def _code(blueprint: Blueprint, first_word: int) -> _Code:
     text = environment.get_template("stage/program").render(
         scope,
         producers=producers,
+        accessors=[_accessors(*read) for read in reads],
         first_word=first_word,
         word_quads=end // 4,
         body=body,
