@@ -11,12 +11,14 @@ import pytest
 from cachetools import LRUCache
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from plans.test_plans import LARGE_GPU, plan_for
 from support import assert_same, check, make_model, node, normal, resident_bytes, stop_staging
 
 import webgl_engine as we
 from examples.resnet import load_resnet
 from webgl_engine.codegen.formats import TexelFormat, TextureSpec
 from webgl_engine.gl.objects.pool import Pool
+from webgl_engine.plans.barriers import Barrier
 from webgl_engine.plans.memory import plan_memory
 
 MEGABYTE = 1 << 20
@@ -71,19 +73,30 @@ def own_device(request, monkeypatch):
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(
-    st.lists(st.tuples(st.lists(st.integers(0, 40), max_size=3), st.integers(1, 9)), max_size=30)
+    st.lists(st.tuples(st.lists(st.integers(0, 40), max_size=3), st.integers(1, 9)), max_size=30),
+    st.sampled_from([0, 200, 1 << 20]),
 )
-def test_no_two_live_values_share_a_texture(graph):
+def test_no_two_live_values_share_a_texture(graph, spare):
     steps = [([read % i for read in reads if i], i) for i, (reads, _) in enumerate(graph)]
     formats = TexelFormat("f4"), TexelFormat("u1")
     needs = {i: TextureSpec(formats[size % 2], 512, size) for i, (_, size) in enumerate(graph)}
-    textures, places = plan_memory([(reads, [write]) for reads, write in steps], needs)
+    textures, places = plan_memory([(reads, [write]) for reads, write in steps], needs, spare)
     holds = {}
     for reads, write in steps:
         holds[places[write]] = write
         assert [holds[places[value]] for value in reads] == reads
         assert textures[places[write]].format == needs[write].format
         assert textures[places[write]].texels >= needs[write].texels
+
+
+@pytest.mark.parametrize(("width", "most"), [(4, 40), (256, 6)])
+def test_a_model_with_weights_to_spare_seldom_waits_to_overwrite(width, most):
+    nodes = [node("MatMul", f"h{i} w{i}", f"h{i + 1}") for i in range(40)]
+    weights = {f"w{i}": normal(width, width, seed=i) for i in range(40)}
+    feeds = {"h0": normal(64, width)}
+    plan = plan_for(LARGE_GPU, make_model(nodes, feeds, weights, "h40"), feeds)
+    waits = sum(Barrier.IMAGE in command.barrier for command in plan.commands)
+    assert most // 3 <= waits <= most
 
 
 @pytest.mark.usefixtures("no_inlining")

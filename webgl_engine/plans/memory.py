@@ -9,14 +9,19 @@ from webgl_engine.tensors.sizes import estimate, maximum
 Item = TypeVar("Item", bound=Hashable)
 Uses = Sequence[tuple[Sequence[Item], Sequence[Item]]]
 Placement = tuple[list[TextureSpec], dict[Item, int]]
-Planner = Callable[[Uses[Item], Mapping[Item, TextureSpec]], Placement[Item]]
+Planner = Callable[[Uses[Item], Mapping[Item, TextureSpec], int], Placement[Item]]
+
+_MAX_RESTING = 8
 
 
-def plan_memory(steps: Uses[Item], needs: Mapping[Item, TextureSpec]) -> Placement[Item]:
+def plan_memory(
+    steps: Uses[Item], needs: Mapping[Item, TextureSpec], spare_bytes: int = 0
+) -> Placement[Item]:
     """Place the values in `needs`, given each step's (reads, writes).
 
-    Returns the textures to provide and each value's index among them. A texture is free again
-    once its value's last reader has run.
+    Returns the textures to provide and each value's index among them. A texture can be used again
+    once its value's last reader has run, but writing over it takes a barrier. So up to
+    `spare_bytes` of them rest, until one barrier frees them all.
     """
     exact = needs
     needs = {value: need._replace(texels=estimate(need.texels)) for value, need in needs.items()}
@@ -28,6 +33,7 @@ def plan_memory(steps: Uses[Item], needs: Mapping[Item, TextureSpec]) -> Placeme
     textures: list[TextureSpec] = []
     places: dict[Item, int] = {}
     free: dict[TextureSpec, list[int]] = {}
+    resting: list[int] = []
     for (_, writes), ended in zip(steps, ending, strict=True):
         for write in writes:
             if write in places or not (need := needs.get(write)):
@@ -41,8 +47,12 @@ def plan_memory(steps: Uses[Item], needs: Mapping[Item, TextureSpec]) -> Placeme
                 place = len(textures)
                 textures.append(need)
             places[write] = place
-        for value in ended:
-            free.setdefault(textures[places[value]], []).append(places[value])
+        resting += [places[value] for value in ended]
+        held = sum(textures[place].texels * textures[place].format.texel_bytes for place in resting)
+        if len(resting) >= _MAX_RESTING or held >= spare_bytes:
+            for place in resting:
+                free.setdefault(textures[place], []).append(place)
+            resting.clear()
     # In another run, another of a texture's values may be the largest.
     sizes: list[list[int]] = [[] for _ in textures]
     for value, place in places.items():
@@ -51,10 +61,14 @@ def plan_memory(steps: Uses[Item], needs: Mapping[Item, TextureSpec]) -> Placeme
     return [spec._replace(texels=maximum(*texels)) for spec, texels in pairs], places
 
 
-def plan_equal_targets(steps: Uses[Item], needs: Mapping[Item, TextureSpec]) -> Placement[Item]:
+def plan_equal_targets(
+    steps: Uses[Item], needs: Mapping[Item, TextureSpec], spare_bytes: int = 0
+) -> Placement[Item]:
     """For WebGL, where the targets of one draw must be of one size. They share only together."""
     joint = {value: needs[value] for _, writes in steps if len(writes) > 1 for value in writes}
-    textures, places = plan_memory(steps, {x: needs[x] for x in needs if x not in joint})
+    textures, places = plan_memory(
+        steps, {x: needs[x] for x in needs if x not in joint}, spare_bytes
+    )
     targets, target_places = plan_memory(steps, joint)
     places |= {value: len(textures) + place for value, place in target_places.items()}
     for target in targets:

@@ -11,10 +11,13 @@ from webgl_engine.plans.slots import Slot
 from webgl_engine.plans.steps import Launch, Step
 from webgl_engine.tensors.dtypes import Array
 from webgl_engine.tensors.resizing import Variable
+from webgl_engine.tensors.sizes import estimate
 
 # Drivers hold commands back until they are flushed. Early flushes start the GPU on the first
 # dispatches while Python still issues the later ones.
 _FLUSH_AFTER = frozenset({3, 12, 40, 128, 256, 512})
+# Results larger than this take so long to make that a barrier hardly counts.
+_MAX_SPARE_BYTES = 8 << 20
 
 
 class Command(NamedTuple):
@@ -68,7 +71,8 @@ def make_plan(
     inputs = list({slot: None for step in kept for slot in step.reads if slot not in written})
     numbers = {slot: number for number, slot in enumerate([*inputs, *outputs])}
     temporaries = {slot: spec for slot, spec in written.items() if slot not in numbers}
-    scratch, places = planner([(step.reads, step.writes) for step in kept], temporaries)
+    uses = [(step.reads, step.writes) for step in kept]
+    scratch, places = planner(uses, temporaries, _spare_bytes(kept, inputs))
     numbers |= {slot: len(numbers) + place for slot, place in places.items()}
 
     hazards, commands = Hazards(), list[Command]()
@@ -99,6 +103,14 @@ def single_launch(shader: Shader, launch: Launch) -> Plan:
     reads, writes = tuple(range(count)), (count,)
     barrier = hazards.dispatch(reads, writes) if shader.is_compute else hazards.settle()
     return Plan((Command(shader, *launch, reads, writes, barrier, False),), hazards.settle())
+
+
+def _spare_bytes(steps: Sequence[Step], inputs: Sequence[Slot]) -> int:
+    """What saving barriers is worth: little beside the weights, and nothing between draws."""
+    if len(steps) < 2 or not steps[-1].shader.is_compute:
+        return 0
+    given = sum(estimate(slot.spec.texels) * slot.spec.format.texel_bytes for slot in inputs)
+    return min(given // 8, _MAX_SPARE_BYTES)
 
 
 def _cost(step: Step) -> Cost:
