@@ -3,6 +3,7 @@
    Keys and values pass through one shared tile in parts, while the next part waits in registers.
    See `AttentionTiling` for the sizes. #}
 {% set t = tiling %}
+{% set query_shares = range(0, t.key_parts * t.head_step, t.across) %}
 {% set rows, columns = range(t.rows), range(t.value_columns) %}
 const int ACROSS = {{ t.across }}, DOWN = {{ t.down }}, QUERIES = {{ t.queries }}, KEYS = {{ t.keys }};
 const int HEAD_QUADS = {{ t.head_quads }}, VALUE_QUADS = {{ t.value_quads }};
@@ -21,22 +22,32 @@ int batch, head, keys;
 uint id;
 vec4 waiting[{{ [t.key_shares | length, t.value_shares | length] | max }}];
 
+{# The last share may be too small to give every thread a quad. #}
+{% macro only_within(share, count) -%}
+  {% if share + t.threads > count %}if (id < {{ count - share }}u) {% endif %}
+{%- endmacro %}
+
+// A fetch past the end repeats the last key or value. Zeros take their place only when they are
+// staged, since a zero that is chosen any sooner would have to wait for the fetch.
+
 // A part of the keys is STEP quads of each.
 void fetch_keys(int first, int part) {
 {% for share in t.key_shares %}
     {
         int key = first + int((id + {{ share }}u) / uint(STEP)), quad = part * STEP + int((id + {{ share }}u) % uint(STEP));
-        waiting[{{ loop.index0 }}] = key < keys && quad < HEAD_QUADS ? get4_k(batch, head, key, quad) : vec4(0);
+        waiting[{{ loop.index0 }}] = get4_k(batch, head, min(key, keys - 1), min(quad, HEAD_QUADS - 1));
     }
 {% endfor %}
 }
 
-void stage_keys() {
+void stage_keys(int part) {
 {% for share in t.key_shares %}
-    if (id + {{ share }}u < uint(KEYS * STEP)) {
+    {{ only_within(share, t.keys * t.head_step) }}{
         // Neighbouring threads score keys four apart, which this puts in neighbouring rows.
         uint key = (id + {{ share }}u) / uint(STEP), row = (key & 3u) * uint(ACROSS) + (key >> 2);
-        tile[row * uint(STEP | 1) + (id + {{ share }}u) % uint(STEP)] = waiting[{{ loop.index0 }}];
+        uint quad = (id + {{ share }}u) % uint(STEP);
+        bool exists = KEY_PARTS * STEP == HEAD_QUADS || part * STEP + int(quad) < HEAD_QUADS;
+        tile[row * uint(STEP | 1) + quad] = exists ? waiting[{{ loop.index0 }}] : vec4(0);
     }
 {% endfor %}
 }
@@ -46,14 +57,17 @@ void fetch_values(int first) {
 {% for share in t.value_shares %}
     {
         int key = first + int((id + {{ share }}u) / uint(VALUE_QUADS)), quad = int((id + {{ share }}u) % uint(VALUE_QUADS));
-        waiting[{{ loop.index0 }}] = key < keys ? get4_v(batch, head, key, quad) : vec4(0);
+        waiting[{{ loop.index0 }}] = get4_v(batch, head, min(key, keys - 1), quad);
     }
 {% endfor %}
 }
 
-void stage_values() {
+void stage_values(int first) {
 {% for share in t.value_shares %}
-    if (id + {{ share }}u < uint(PART_KEYS * VALUE_QUADS)) tile[id + {{ share }}u] = waiting[{{ loop.index0 }}];
+    {{ only_within(share, t.keys // t.value_parts * t.value_quads) }}{
+        bool exists = first + int((id + {{ share }}u) / uint(VALUE_QUADS)) < keys;
+        tile[id + {{ share }}u] = exists ? waiting[{{ loop.index0 }}] : vec4(0);
+    }
 {% endfor %}
 }
 
@@ -75,10 +89,13 @@ void compute(int group) {
     fetch_keys(0, 0);
 {% for i in rows %}
     int line{{ i }} = y + {{ i }} * DOWN, query{{ i }} = min(first_query + line{{ i }}, queries - 1);
-  {% for first in range(0, t.key_parts * t.head_step, t.across) %}
-    if (x + {{ first }} < KEY_PARTS * STEP) {
-        q_tile[line{{ i }}][x + {{ first }}] = x + {{ first }} < HEAD_QUADS ? get4_q(batch, head, query{{ i }}, x + {{ first }}) : vec4(0);
-    }
+  {% for first in query_shares %}
+    vec4 q{{ i }}_{{ first }} = get4_q(batch, head, query{{ i }}, min(x + {{ first }}, HEAD_QUADS - 1));
+  {% endfor %}
+{% endfor %}
+{% for i in rows %}
+  {% for first in query_shares %}
+    if (x + {{ first }} < KEY_PARTS * STEP) q_tile[line{{ i }}][x + {{ first }}] = x + {{ first }} < HEAD_QUADS ? q{{ i }}_{{ first }} : vec4(0);
   {% endfor %}
   {% if "sinks" in inputs %}
     float peak{{ i }} = get_sinks(matrix), total{{ i }} = float(x == 0);
@@ -99,7 +116,7 @@ void compute(int group) {
   {% endif %}
 {% endfor %}
         for (int part = 0; part < KEY_PARTS; part++) {
-            stage_keys();
+            stage_keys(part);
             barrier();
             if (part + 1 < KEY_PARTS) fetch_keys(first, part + 1);
             else fetch_values(first);
@@ -150,7 +167,7 @@ void compute(int group) {
 
         for (int part = 0; part < VALUE_PARTS; part++) {
             int next = first + (part + 1) * PART_KEYS;
-            stage_values();
+            stage_values(next - PART_KEYS);
             barrier();
             if (part + 1 < VALUE_PARTS) fetch_values(next);
             else fetch_keys(next, 0);

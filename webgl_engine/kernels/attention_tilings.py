@@ -88,7 +88,7 @@ def _power_of_two(least: int) -> int:
 SHAPES = (
     # Queries enough to fill the GPU.
     (8, 16, 2, 16),
-    (8, 24, 3, 8),
+    (8, 24, 3, 16),
     # Fewer, where a work group must keep a processor busy alone.
     (16, 16, 1, 16),
     (16, 20, 1, 16),
