@@ -9,7 +9,7 @@ const int ACROSS = {{ t.across }}, DOWN = {{ t.down }}, TILES = {{ t.tiles }}, Q
 layout(local_size_x = {{ t.threads }}) in;
 
 // A stage is the patches as [16][STEP][TILES], and then the weights as [16][4 * STEP][QUADS].
-const int WEIGHTS_START = 16 * STEP * TILES, STAGE_SIZE = {{ t.stage_quads }};
+const int WEIGHTS_START = 16 * STEP * TILES;
 shared vec4 scratch[{{ t.shared_quads }}];
 
 // A tile's image, and its first pixel there.
@@ -84,20 +84,19 @@ void compute(int group) {
 
 {% endfor %}
 {{ fetch_patches("0") }}{{ fetch_weights("0") }}
-    int stage = 0;
     for (int first = 0; first < depth_quads; first += STEP) {
 {% for share in patch_shares %}
   {% set n = loop.index0 %}
         {{ "if (id < %du) " % (t.patch_rows - share) if share + t.threads > t.patch_rows }}{
             mat4 d = first{{ n }} + (i{{ n }} == 1 ? 1.0 : -1.0) * second{{ n }};
-            int at = stage + (4 * i{{ n }} * STEP + own_quad) * TILES + own_tile;
+            int at = (4 * i{{ n }} * STEP + own_quad) * TILES + own_tile;
   {% for value in ("d[0] - d[2]", "d[1] + d[2]", "d[2] - d[1]", "d[1] - d[3]") %}
             scratch[at + {{ loop.index0 }} * STEP * TILES] = {{ value }};
   {% endfor %}
         }
 {% endfor %}
 {% for share in weight_shares %}
-        scratch[stage + WEIGHTS_START + int(id) + {{ share }}] = next{{ loop.index0 }};
+        scratch[WEIGHTS_START + int(id) + {{ share }}] = next{{ loop.index0 }};
 {% endfor %}
         barrier();
         // The last round fetches its own stage again, which is cheaper than testing each fetch.
@@ -107,11 +106,11 @@ void compute(int group) {
         {
             vec4 b;
   {% for i in range(t.rows) %}
-            vec4 a{{ i }} = scratch[stage + (point * STEP + {{ k }}) * TILES + y + {{ i }} * DOWN];
+            vec4 a{{ i }} = scratch[(point * STEP + {{ k }}) * TILES + y + {{ i }} * DOWN];
   {% endfor %}
   {% for lane in range(4) %}
     {% for j in range(t.quads) %}
-            b = scratch[stage + WEIGHTS_START + (point * 4 * STEP + {{ 4 * k + lane }}) * QUADS + x + {{ j }} * ACROSS];
+            b = scratch[WEIGHTS_START + (point * 4 * STEP + {{ 4 * k + lane }}) * QUADS + x + {{ j }} * ACROSS];
       {% for i in range(t.rows) %}
             sum{{ i }}_{{ j }} += a{{ i }}[{{ lane }}] * b;
       {% endfor %}
@@ -119,11 +118,7 @@ void compute(int group) {
   {% endfor %}
         }
 {% endfor %}
-{% if t.stages == 2 %}
-        stage = STAGE_SIZE - stage;
-{% else %}
         barrier();
-{% endif %}
     }
 
     // The teams meet as [16][TILES][ACROSS], once for each quad of a thread's. Then a thread

@@ -30,7 +30,7 @@ Method: TypeAlias = Literal["direct", "passes"] | WinogradTiling
 _THREADS = 128
 # With fewer channels, the transforms cost more than the products save; with fewer tiles, the
 # larger weights do.
-_FEWEST_CHANNELS = 64
+_FEWEST_CHANNELS, _FEWEST_SOFTWARE_CHANNELS = 32, 64
 _FEWEST_TILES = 48
 # For each core of a software renderer. Less work does not pay for two more dispatches.
 _FEWEST_SOFTWARE_FLOPS = 6_000_000
@@ -78,7 +78,8 @@ def _choose(ctx: OpContext, x: View, w: View, window: Window) -> Method:
 
     if not ctx.uses_work_groups:
         is_large = 2 * pixels * w.size >= _FEWEST_SOFTWARE_FLOPS * processors
-        return "passes" if is_large and passes_fit() else "direct"
+        is_wide = min(w.shape[:2]) >= _FEWEST_SOFTWARE_CHANNELS
+        return "passes" if is_large and is_wide and passes_fit() else "direct"
 
     def product(*sizes: int) -> float:
         return rank(ctx.tilings.candidates, Problem(*sizes), processors)[0][0]

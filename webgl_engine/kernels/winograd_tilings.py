@@ -7,13 +7,15 @@ from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.tensors.sizes import ceil_div
 
 POINTS = 16
+# Two work groups on a processor fill each other's waits. One alone takes this much longer.
+_ALONE = 1.4
 
 
 class WinogradTiling(NamedTuple):
     """A work group of 16 teams of `across` x `down` threads; see shaders/winograd/fused.glsl.
 
     Each thread sums `rows` tiles by `quads` quads. Shared memory holds `step` quads of the
-    channels at a time, in `stages` alternating buffers.
+    channels at a time.
     """
 
     across: int
@@ -21,7 +23,6 @@ class WinogradTiling(NamedTuple):
     rows: int
     quads: int
     step: int
-    stages: int
 
     @property
     def name(self) -> str:
@@ -48,20 +49,16 @@ class WinogradTiling(NamedTuple):
         return POINTS * 4 * self.step * self.tile_quads
 
     @property
-    def stage_quads(self) -> int:
-        return 4 * self.patch_rows + self.weight_quads
-
-    @property
     def shared_quads(self) -> int:
-        return max(self.stages * self.stage_quads, POINTS * self.tiles * self.across)
+        return max(4 * self.patch_rows + self.weight_quads, POINTS * self.tiles * self.across)
 
 
 # Each has the cycles that a work group takes for a quad of the channels, and to finish, on an H200.
 TILINGS = {
     # Tiles enough to fill the GPU.
-    WinogradTiling(4, 8, 4, 2, 2, 1): (1190, 5900),
+    WinogradTiling(4, 4, 4, 2, 2): (570, 2800),
     # Fewer.
-    WinogradTiling(4, 4, 2, 1, 4, 1): (245, 1450),
+    WinogradTiling(4, 4, 2, 1, 4): (245, 2300),
 }
 
 
@@ -74,4 +71,6 @@ def cost(tiling: WinogradTiling, tiles: int, depth: int, quads: int, processors:
     groups = ceil_div(tiles, tiling.tiles) * ceil_div(quads, tiling.tile_quads)
     per_quad, finishing = TILINGS[tiling]
     depth = ceil_div(depth, tiling.step) * tiling.step
-    return LAUNCH_CYCLES + ceil_div(groups, processors) * (depth * per_quad + finishing)
+    return LAUNCH_CYCLES + max(ceil_div(groups, processors), _ALONE) * (
+        depth * per_quad + finishing
+    )

@@ -30,10 +30,11 @@ AVOIDABLE = (
     "recurrences",
     "rounding",
     "rows",
+    "strips",
     "teams",
     "winograd",
 )
-_TILING_NAME = re.compile(r"tiling(-\d+){7}|attention(-\d+){4}|winograd(-\d+){6}")
+_TILING_NAME = re.compile(r"tiling(-\d+){7}|attention(-\d+){4}|winograd(-\d+){5}")
 
 
 @dataclass(frozen=True)
