@@ -17,10 +17,11 @@ Row find_row(int group, int pixel) {
     return row;
 }
 
-struct Depth { int tap; int quad; int offset; {% for axis in axes %}int step{{ axis }}; {% endfor %}};
+struct Depth { int k; int tap; int quad; int offset; {% for axis in axes %}int step{{ axis }}; {% endfor %}};
 
 Depth find_depth(int k) {
     Depth depth;
+    depth.k = k;
     // Exact for every depth that the kernel accepts, and far cheaper than an integer division.
     depth.tap = int((float(k) + 0.5) * inverse_channel_quads);
     depth.quad = k - depth.tap * channel_quads;
@@ -34,21 +35,31 @@ Depth find_depth(int k) {
     return depth;
 }
 
-{{ V }} load_a(Row row, Depth depth) {
+bool is_inside(Row row, Depth depth) {
     bool inside = true;
 {% for axis in axes %}
     inside = inside && uint(row.at{{ axis }} + depth.step{{ axis }}) < uint(a_shape[{{ axis + 1 }}]);
 {% endfor %}
-    return inside ? {{ V }}(a_quad(row.start + depth.offset, depth.quad)) : {{ V }}(0);
+    return inside;
+}
+
+{{ V }} load_a(Row row, Depth depth) {
+    return is_inside(row, depth) ? {{ V }}(a_quad(row.start + depth.offset, depth.quad)) : {{ V }}(0);
+}
+
+// In the padding it gives some other pixel, so that nothing has to wait for the fetch.
+{{ V }} fetch_a(Row row, Depth depth) {
+    return {{ V }}(a_quad(is_inside(row, depth) ? row.start + depth.offset : a_offset, depth.quad));
 }
 
 {{ V }} load_b(int group, Depth depth, int lane, int quad) {
 {% if a.ragged or lanes < 4 %}
-    if (4 * depth.quad + lane >= b_shape[2]) return {{ V }}(0);
+    int channel = 4 * depth.quad + lane, channels = a_shape[{{ a.rank - 1 }}];
+    return channel < channels ? {{ V }}(get4_b(group, depth.tap * channels + channel, quad)) : {{ V }}(0);
+{% else %}
+    return {{ V }}(get4_b(group, 4 * depth.k + lane, quad));
 {% endif %}
-    return {{ V }}(get4_b(group, depth.tap, 4 * depth.quad + lane, quad));
 }
 
-{# Spreading these fetches among the products measured 15% slower. #}
-{% set spread_fetches = false %}
+{% set has_padding = true %}
 {% include "product/" + method %}

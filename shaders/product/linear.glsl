@@ -16,6 +16,5 @@ vec4 load_b(int batch, Depth k, int lane, int quad) {
     return unscaled(run, lane) * scale_of(run);
 }
 
-{% set spread_fetches = true %}
 {% set lanes = 4 %}
 {% include "product/" + method %}

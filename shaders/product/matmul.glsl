@@ -19,7 +19,5 @@ Depth find_depth(int k) { return k; }
     return {{ V }}(get4_b(batch, 4 * k + lane, quad)){{ " - ivec4(get4_b_zero(batch, quad))" if b_zero is defined else "" }};
 }
 
-{# Fetches this simple are best issued between the products. #}
-{% set spread_fetches = true %}
 {% set lanes = 4 %}
 {% include "product/" + method %}

@@ -12,35 +12,33 @@ const int STEP = {{ tiling.step }};
 const int A_STRIDE = {{ tiling.row_stride }}, B_START = TILE_ROWS * A_STRIDE;
 const int STAGE_SIZE = B_START + 4 * STEP * TILE_QUADS;
 
-{# The fetches of one of `parts` parts of a stage. #}
-{% macro fetch(first, part=0, parts=1) %}
-  {% for share in a_shares %}
-    {% if loop.index0 % parts == part %}
-        {{ only_within(share, a_count) }}next_a{{ loop.index0 }} = {{ or_zero(first ~ " + a_depth", "load_a(row%d, a_place)" % loop.index0) }};
-    {% endif %}
-  {% endfor %}
-  {% for share in b_shares %}
-    {% if (loop.index0 + a_shares | length) % parts == part %}
-      {% if by_runs %}
-        {{ only_within(share, b_count) }}next_b{{ loop.index0 }} = fetch_b(min({{ first }} + b_line + {{ share // tiling.tile_quads }}, depth_quads - 1), b_quad);
-      {% else %}
-        {{ only_within(share, b_count) }}{
-            int line = b_line + {{ share // tiling.tile_quads }}, k = {{ first }} + (line >> 2);
-            next_b{{ loop.index0 }} = {{ or_zero("k", "load_b(batch, find_depth(k), line & 3, b_quad)") }};
-        }
-      {% endif %}
-    {% endif %}
-  {% endfor %}
-{% endmacro %}
+{# A fetch past the sum's end or in the padding goes elsewhere. Its value is dropped only when it is
+   staged, since a zero that is chosen any sooner would have to wait for the fetch. #}
+{% macro within(k) %}{{ k if whole_steps else "min(%s, depth_quads - 1)" % k }}{% endmacro %}
+{% macro or_zero(value, k, condition="") -%}
+  {% set conditions = ([condition] if condition else []) + ([] if whole_steps else [k ~ " < depth_quads"]) %}
+  {{- "%s ? %s : %s(0)" % (conditions | join(" && "), value, V) if conditions else value }}
+{%- endmacro %}
 
 {# The last share may be too small to give every thread a quad. #}
 {% macro only_within(share, count) -%}
   {% if share + tiling.threads > count %}if (id < {{ count - share }}u) {% endif %}
 {%- endmacro %}
 
-{% macro or_zero(k, value) -%}
-  {% if whole_steps %}{{ value }}{% else %}{{ k }} < depth_quads ? {{ value }} : {{ V }}(0){% endif %}
-{%- endmacro %}
+{% macro fetch(first) %}
+        a_place = find_depth({{ within(first ~ " + a_depth") }});
+  {% for share in a_shares %}
+        {{ only_within(share, a_count) }}next_a{{ loop.index0 }} = {{ "fetch_a" if has_padding is defined else "load_a" }}(row{{ loop.index0 }}, a_place);
+  {% endfor %}
+  {% for share in b_shares %}
+    {% set line = "(b_line + %d)" % (share // tiling.tile_quads) %}
+    {% if by_runs %}
+        {{ only_within(share, b_count) }}next_b{{ loop.index0 }} = fetch_b(min({{ first }} + {{ line }}, depth_quads - 1), b_quad);
+    {% else %}
+        {{ only_within(share, b_count) }}next_b{{ loop.index0 }} = load_b(batch, find_depth({{ within("%s + (%s >> 2)" % (first, line)) }}), {{ line }} & 3, b_quad);
+    {% endif %}
+  {% endfor %}
+{% endmacro %}
 
 void compute(int group) {
 {{ tiles.begin(tiling, V) }}
@@ -54,41 +52,32 @@ void compute(int group) {
 {% for share in b_shares %}
     {{ "Run" if by_runs else V }} next_b{{ loop.index0 }}{{ "" if by_runs else " = %s(0)" % V }};
 {% endfor %}
-    Depth a_place = find_depth(a_depth);
-{{ fetch(0) }}
+    Depth a_place;
+{{ fetch("0") }}
     int stage = 0;
     for (int first = 0; first < depth_quads; first += STEP) {
 {% for share in a_shares %}
-        {{ only_within(share, a_count) }}scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = next_a{{ loop.index0 }};
+  {% set inside = "is_inside(row%d, a_place)" % loop.index0 if has_padding is defined else "" %}
+        {{ only_within(share, a_count) }}scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = {{ or_zero("next_a%d" % loop.index0, "first + a_depth", inside) }};
 {% endfor %}
 {% for share in b_shares %}
+  {% set name = "next_b%d" % loop.index0 %}
   {% if by_runs %}
         {{ only_within(share, b_count) }}{
             int place = stage + B_START + int(id) + 3 * b_line * TILE_QUADS + {{ 4 * share }};
-    {% set name = "next_b%d" % loop.index0 %}
     {% for lane in range(4) %}
             scratch[place + {{ lane }} * TILE_QUADS] = unscaled({{ name }}, {{ lane }}) * scale_of({{ name }});
     {% endfor %}
         }
   {% else %}
-        {{ only_within(share, b_count) }}scratch[stage + B_START + int(id) + {{ share }}] = next_b{{ loop.index0 }};
+        {{ only_within(share, b_count) }}scratch[stage + B_START + int(id) + {{ share }}] = {{ or_zero(name, "first + ((b_line + %d) >> 2)" % (share // tiling.tile_quads)) }};
   {% endif %}
 {% endfor %}
         barrier();
-{% if spread_fetches %}
         // The last round fetches its own stage again, which is cheaper than testing each fetch.
         int ahead = first + STEP < depth_quads ? first + STEP : first;
-        a_place = find_depth(ahead + a_depth);
-{% else %}
-        if (first + STEP < depth_quads) {
-            a_place = find_depth(first + STEP + a_depth);
-{{ fetch("first + STEP") }}        }
-{% endif %}
-
+{{ fetch("ahead") }}
 {% for offset in range(0, tiling.step, tiling.slices) %}
-  {% if spread_fetches %}
-{{ fetch("ahead", loop.index0, [loop.length - 1, 1] | max) }}
-  {% endif %}
         {
             int k = {{ offset }} + slice;
             {{ V }} b;

@@ -40,8 +40,8 @@ WEIGHTS = {
 }
 
 
-def avoiding(device, monkeypatch):
-    limits = dataclasses.replace(device.context.capabilities, avoided=("inlining",))
+def avoiding(device, monkeypatch, *names):
+    limits = dataclasses.replace(device.context.capabilities, avoided=names)
     monkeypatch.setattr(device.context, "capabilities", limits)
 
 
@@ -74,8 +74,9 @@ def test_a_producer_inside_its_reader(device, monkeypatch, at_any_cost, producer
     read = {name for each in nodes for name in each.input}
     weights = {name: x for name, x in WEIGHTS.items() if name in read}
     runs = [{"x": normal(*shape)} for shape in [(2, 8, 5, 7), (1, 8, 9, 4), (3, 8, 6, 6)]]
+    avoiding(device, monkeypatch, "strips")
     merged = check(device, nodes, runs, weights, outputs="y c")
-    avoiding(device, monkeypatch)
+    avoiding(device, monkeypatch, "inlining", "strips")
     assert merged < check(device, nodes, runs, weights, outputs="y c")
 
 
@@ -130,7 +131,8 @@ def test_work_is_repeated_only_where_a_dispatch_costs_more(batch, is_inlined):
     nodes += [node("Conv", "c deep", "d", group=192, pads=[1] * 4), node("Conv", "d point")]
     feeds = {"x": np.zeros((batch, 192, 14, 14), np.float32)}
     weights = {"deep": normal(192, 1, 3, 3), "point": normal(64, 192, 1, 1)}
-    costs = plan_for(LARGE_GPU, make_model(nodes, feeds, weights), feeds).costs
+    limits = dataclasses.replace(LARGE_GPU, avoided=("strips",))
+    costs = plan_for(limits, make_model(nodes, feeds, weights), feeds).costs
     assert ("product/depthwise" not in [cost.shader for cost in costs]) == is_inlined
 
 

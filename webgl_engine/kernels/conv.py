@@ -2,22 +2,19 @@
 
 from math import prod
 
-from webgl_engine.codegen.layouts import Layout, quads
-from webgl_engine.codegen.program import BY_AXES, Access, Uniform
+from webgl_engine.codegen.layouts import quads
+from webgl_engine.codegen.program import BY_AXES, Access
 from webgl_engine.errors import InvalidArgumentError
-from webgl_engine.kernels import pixel_blocks, winograd
-from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, weight_of
+from webgl_engine.kernels import depthwise, pixel_blocks, winograd
+from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue
 from webgl_engine.kernels.matmul import multiply_rows
 from webgl_engine.kernels.op_context import OpContext
-from webgl_engine.kernels.product import SUM_TYPES, add_halves, max_depth, multiply, summing_type
+from webgl_engine.kernels.product import add_halves, max_depth, multiply, summing_type
 from webgl_engine.kernels.tilings import Problem
 from webgl_engine.kernels.window import Window
-from webgl_engine.tensors.dtypes import DType, Shape, kind_of
+from webgl_engine.tensors.dtypes import DType, Shape
 from webgl_engine.tensors.sizes import ceil_div
 from webgl_engine.textures.tensor import View
-
-_MAX_UNROLLED_TAPS = 25
-_TAP_WEIGHT = 20
 
 
 def convolve(
@@ -37,8 +34,8 @@ def convolve(
         )
     dtype = x.dtype if dtype is None else dtype
     shape = (x.shape[0], outputs, *window.output)
-    depthwise = groups > 1 and channels == 1 and outputs == groups
-    tiled = dtype.itemsize < 8 and (groups == 1 or outputs // groups % 4 == 0 or depthwise)
+    is_depthwise = groups > 1 and channels == 1 and outputs == groups
+    tiled = dtype.itemsize < 8 and (groups == 1 or outputs // groups % 4 == 0 or is_depthwise)
     if tiled:
         too_long = taps * quads(channels) > max_depth(ctx)
     else:
@@ -47,8 +44,8 @@ def convolve(
         return _in_halves(ctx, x, w, window, groups, epilogue, dtype)
     if not tiled:
         return epilogue.apply(ctx, _general(ctx, x, w, window, groups, dtype, shape))
-    if depthwise:
-        return _depthwise(ctx, x, w, window, dtype, shape, epilogue)
+    if is_depthwise:
+        return depthwise.convolve(ctx, x, w, window, dtype, epilogue)
     if groups == 1 and taps == 1 and _picks_pixels(window, x.shape[2:]):
         return _pointwise(ctx, x, w, window, dtype, shape, epilogue)
     if groups == 1 and (result := winograd.convolve(ctx, x, w, window, epilogue)):
@@ -62,12 +59,12 @@ def convolve(
     inputs = {
         "a": ctx.quad_input(x.transpose([0, *spatial, 1, 2]), (1,) * x.rank, masked=channels > 4),
         "b": ctx.quad_input(
-            w.transpose([0, *spatial, 2, 1]), (1, len(spatial), 1, 1), masked=False
+            w.transpose([0, *spatial, 2, 1]), (1, len(spatial) + 1, 1), masked=False
         ),
     }
     rows = shape[0] * prod(window.output)
     problem = Problem(groups, rows, quads(outputs // groups), taps * quads(channels), taps)
-    uniforms = _geometry(window) | {
+    uniforms = window.uniforms | {
         "channel_quads": quads(channels),
         "inverse_channel_quads": 1 / max(quads(channels), 1),
     }
@@ -84,15 +81,6 @@ def convolve(
         constants={"kernel": window.kernel, "lanes": min(max(channels, 1), 4)},
         uniforms=uniforms,
     )
-
-
-def _geometry(window: Window) -> dict[str, Uniform]:
-    return {
-        "strides": window.strides,
-        "dilations": window.dilations,
-        "pads": window.pads_before,
-        "output_sizes": window.output,
-    }
 
 
 def _picks_pixels(window: Window, sizes: Shape) -> bool:
@@ -119,45 +107,6 @@ def _pointwise(
     return multiply_rows(ctx, ctx.move_last(x.view(pixels), 1), matrix, dtype, shape, 1, epilogue)
 
 
-def _depthwise(
-    ctx: OpContext,
-    x: View,
-    w: View,
-    window: Window,
-    dtype: DType,
-    shape: Shape,
-    epilogue: Epilogue,
-) -> View:
-    fused, taps = epilogue.fuse(ctx, dtype, shape, 1), prod(window.kernel)
-    # The taps of one round of its loop: all, a row, or one.
-    run = next(n for n in (taps, window.kernel[-1], 1) if n <= _MAX_UNROLLED_TAPS)
-    result = ctx.compute(
-        "product/depthwise",
-        {
-            "x": ctx.quad_input(ctx.move_last(x, 1), (1,) * x.rank, masked=False),
-            "w": ctx.quad_input(ctx.move_last(w, 0), (w.rank - 1, 1), masked=False),
-            **fused.inputs,
-        },
-        fused.expression.dtype,
-        shape,
-        layout=Layout.packed(1, half=ctx.halves(fused.expression.dtype)),
-        entry="quad",
-        constants={
-            "kernel": window.kernel,
-            "taps": taps,
-            "run": run,
-            "V": SUM_TYPES[kind_of(dtype)],
-            "epilogue": fused.expression,
-        },
-        uniforms=_geometry(window),
-        iterations=taps,
-        flops=2 * taps * prod(shape),
-        weight=(_TAP_WEIGHT * taps + weight_of(fused.expression)) * (run == taps),
-        visits={"x": taps * prod(shape) // 4},
-    )
-    return fused.rest.apply(ctx, result)
-
-
 def _general(
     ctx: OpContext, x: View, w: View, window: Window, groups: int, dtype: DType, shape: Shape
 ) -> View:
@@ -170,7 +119,7 @@ def _general(
         layout=ctx.layout_like(x),
         entry="coordinates",
         constants={"kernel": window.kernel},
-        uniforms=_geometry(window) | {"group_outputs": shape[1] // groups},
+        uniforms=window.uniforms | {"group_outputs": shape[1] // groups},
         iterations=taps * (w.shape[1] + 2),
         flops=2 * taps * w.shape[1] * prod(shape),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from webgl_engine.codegen.program import Uniform
 from webgl_engine.errors import InvalidArgumentError, LimitError
 from webgl_engine.limits import MAX_ELEMENTS
 from webgl_engine.tensors.dtypes import Shape
@@ -18,6 +19,12 @@ class Window(NamedTuple):
     pads_before: Shape
     pads_after: Shape
     output: Shape
+
+    @property
+    def uniforms(self) -> dict[str, Uniform]:
+        """As the shaders of convolutions name them."""
+        steps = {"strides": self.strides, "dilations": self.dilations}
+        return {**steps, "pads": self.pads_before, "output_sizes": self.output}
 
     @classmethod
     def over(

@@ -17,8 +17,9 @@ _DISPATCH_CYCLES = 8000
 # For a processor to write a texel and to read it again.
 _MEMORY_CYCLES = 1.6
 _LANES = 128
-# Work in the middle of another kernel holds up the fetches that it would have overlapped.
-_INLINED_SLOWDOWN = 2
+# Work in the middle of another kernel holds up the fetches that it would have overlapped. A tiled
+# kernel has few threads, and little else to do meanwhile.
+_SLOWDOWN_IF_LIGHT, _SLOWDOWN_IF_TILED = 2, 6
 # The code is repeated for each fetch in the reader's.
 _MAX_WEIGHT = 600
 
@@ -64,7 +65,8 @@ def _pays(producer: Step, reader: Step, fetches: int, limits: Capabilities) -> b
     if reader.shader.is_compute:
         busy = min(busy, max(estimate(reader.launches[0].extent[0]), 1))
     apart = _DISPATCH_CYCLES + texels * (cycles + _MEMORY_CYCLES) / limits.processors
-    return fetches * cycles * _INLINED_SLOWDOWN / busy < apart
+    slowdown = _SLOWDOWN_IF_TILED if reader.blueprint.entry == "work_group" else _SLOWDOWN_IF_LIGHT
+    return fetches * cycles * slowdown / busy < apart
 
 
 def _merged(producer: Step, reader: Step, name: str) -> Step:
