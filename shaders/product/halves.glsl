@@ -1,24 +1,20 @@
-{# As staged.glsl, but the products are made in half floats, two at a time. Their partial sums move
-   into float32 every PART quads. Shared memory holds pairs of quads: of A two that lie half a step
-   apart, and of B two that one thread needs. #}
+{# As staged.glsl, but the products are made in half floats, two neighbours along the sum at a time.
+   One value times two would leave half of the units of an NVIDIA GPU idle.
+   The partial sums move into float32 every PART quads. Shared memory holds such twos: of A four
+   from two quads that lie half a step apart, and of B one for each of four columns. #}
 {% import "product/tiles" as tiles %}
 {% include "elementwise/epilogue" %}
 {{ tiles.declarations(tiling, V, T4, shared=false) }}
-{% set pairs, pairs_across = tiling.step // 2, tiling.tile_quads // 2 %}
+{% set pairs = tiling.step // 2 %}
 {% set a_shares = range(0, tiling.tile_rows * pairs, tiling.threads) %}
-{% set b_shares = range(0, 4 * tiling.step * pairs_across, tiling.threads) %}
-const int STEP = {{ tiling.step }}, PAIRS = STEP / 2, PAIRS_ACROSS = TILE_QUADS / 2, PART = {{ part }};
-// A lies in `scratch` as [PAIRS][TILE_ROWS + 2], and B after it as [4 * STEP][PAIRS_ACROSS].
-const int A_STRIDE = TILE_ROWS + 2, B_START = PAIRS * A_STRIDE, STAGE_SIZE = B_START + 4 * STEP * PAIRS_ACROSS;
-shared uvec4 scratch[2 * STAGE_SIZE];
+{% set b_shares = range(0, 2 * tiling.step * tiling.tile_quads, tiling.threads) %}
+const int STEP = {{ tiling.step }}, PAIRS = STEP / 2, PART = {{ part }};
+// A lies in `scratch` as [PAIRS][TILE_ROWS + 2], and B after it as [2 * STEP][TILE_QUADS].
+const int A_STRIDE = TILE_ROWS + 2, B_START = PAIRS * A_STRIDE, STAGE_SIZE = B_START + 2 * STEP * TILE_QUADS;
+shared uvec4 scratch[{{ tiling.stages }} * STAGE_SIZE];
 
-uvec4 paired(vec4 a, vec4 b) { return uvec4(packHalf2x16(a.xy), packHalf2x16(a.zw), packHalf2x16(b.xy), packHalf2x16(b.zw)); }
-
-struct Pair { f16vec4 first, second; };
-
-Pair pair_at(int place) {
-    uvec4 bits = scratch[place];
-    return Pair(f16vec4(unpackFloat2x16(bits.x), unpackFloat2x16(bits.y)), f16vec4(unpackFloat2x16(bits.z), unpackFloat2x16(bits.w)));
+uvec4 in_twos(vec4 first, vec4 second) {
+    return uvec4({% for lane in "xyzw" %}packHalf2x16(vec2(first.{{ lane }}, second.{{ lane }})){{ ", " if not loop.last }}{% endfor %});
 }
 
 // For a sum that has left the range of half floats on its way.
@@ -51,9 +47,9 @@ vec4 in_float32(int batch, int row_number, int quad) {
   {% endfor %}
   {% for share in b_shares %}
         {
-            int line = b_line + {{ share // pairs_across }}, k = {{ first }} + (line >> 2);
+            int line = b_line + {{ share // tiling.tile_quads }}, k = {{ first }} + (line >> 1), lane = 2 * (line & 1);
             Depth depth = find_depth(k);
-            next_b{{ loop.index0 }} = mat2x4({{ or_zero("k", "load_b(batch, depth, line & 3, b_quads.x)") }}, {{ or_zero("k", "load_b(batch, depth, line & 3, b_quads.y)") }});
+            next_b{{ loop.index0 }} = mat2x4({{ or_zero("k", "load_b(batch, depth, lane, b_quad)") }}, {{ or_zero("k", "load_b(batch, depth, lane + 1, b_quad)") }});
         }
   {% endfor %}
 {% endmacro %}
@@ -61,8 +57,8 @@ vec4 in_float32(int batch, int row_number, int quad) {
 void compute(int group) {
 {{ tiles.begin(tiling, V) }}
     int a_line = int(id / uint(PAIRS)), a_pair = int(id % uint(PAIRS));
-    int b_line = int(id / uint(PAIRS_ACROSS)), b_pair = int(id % uint(PAIRS_ACROSS));
-    ivec2 b_quads = min(first_quad + b_pair + b_pair / ACROSS * ACROSS + ivec2(0, ACROSS), quads - 1);
+    int b_line = int(id / uint(TILE_QUADS));
+    int b_quad = min(first_quad + int(id % uint(TILE_QUADS)), quads - 1);
 {% for share in a_shares %}
     Row row{{ loop.index0 }} = find_row(batch, min(first_row + a_line + {{ share // pairs }}, rows - 1));
     mat2x4 next_a{{ loop.index0 }};
@@ -74,43 +70,45 @@ void compute(int group) {
     int stage = 0;
     for (int start = 0; start < depth_quads; start += PART) {
 {% for i in range(tiling.rows) %}
-        f16vec4 {% for j in range(tiling.quads) %}part{{ i }}_{{ j }} = f16vec4(0.0){{ ";" if loop.last else ", " }}{% endfor %}
+        f16vec2 {% for column in range(4 * tiling.quads) %}part{{ i }}_{{ column }} = f16vec2(0.0){{ ";" if loop.last else ", " }}{% endfor %}
 
 {% endfor %}
         for (int first = start; first < min(start + PART, depth_quads); first += STEP) {
 {% for share in a_shares %}
-            scratch[stage + a_pair * A_STRIDE + a_line + {{ share // pairs }}] = paired(next_a{{ loop.index0 }}[0], next_a{{ loop.index0 }}[1]);
+            scratch[stage + a_pair * A_STRIDE + a_line + {{ share // pairs }}] = in_twos(vec4(next_a{{ loop.index0 }}[0].xz, next_a{{ loop.index0 }}[1].xz), vec4(next_a{{ loop.index0 }}[0].yw, next_a{{ loop.index0 }}[1].yw));
 {% endfor %}
 {% for share in b_shares %}
-            scratch[stage + B_START + int(id) + {{ share }}] = paired(next_b{{ loop.index0 }}[0], next_b{{ loop.index0 }}[1]);
+            scratch[stage + B_START + int(id) + {{ share }}] = in_twos(next_b{{ loop.index0 }}[0], next_b{{ loop.index0 }}[1]);
 {% endfor %}
             barrier();
             int ahead = first + STEP < depth_quads ? first + STEP : first;
 {{ fetch("ahead") }}
 {% for pair in range(pairs) %}
             {
-                Pair b;
+                uvec4 b;
   {% for i in range(tiling.rows) %}
-                Pair a{{ i }} = pair_at(stage + {{ pair }} * A_STRIDE + y + {{ i }} * DOWN);
+                uvec4 a{{ i }} = scratch[stage + {{ pair }} * A_STRIDE + y + {{ i }} * DOWN];
   {% endfor %}
-  {% for side in ("first", "second") %}
-    {% set k = pair + loop.index0 * pairs %}
-    {% for lane in range(lanes) %}
-      {% for j in range(0, tiling.quads, 2) %}
-                b = pair_at(stage + B_START + {{ 4 * k + lane }} * PAIRS_ACROSS + x + {{ j // 2 }} * ACROSS);
-        {% for i in range(tiling.rows) %}
-                part{{ i }}_{{ j }} += a{{ i }}.{{ side }}[{{ lane }}] * b.first, part{{ i }}_{{ j + 1 }} += a{{ i }}.{{ side }}[{{ lane }}] * b.second;
-        {% endfor %}
+  {% for two in range(4) if 2 * (two % 2) < lanes %}
+    {% for j in range(tiling.quads) %}
+                b = scratch[stage + B_START + {{ 2 * (pair + two // 2 * pairs) + two % 2 }} * TILE_QUADS + x + {{ j }} * ACROSS];
+      {% for i in range(tiling.rows) %}
+                {% for lane in range(4) %}part{{ i }}_{{ 4 * j + lane }} += unpackFloat2x16(a{{ i }}[{{ two }}]) * unpackFloat2x16(b[{{ lane }}]); {% endfor %}
+
       {% endfor %}
     {% endfor %}
   {% endfor %}
             }
 {% endfor %}
+{% if tiling.stages == 2 %}
             stage = STAGE_SIZE - stage;
+{% else %}
+            barrier();
+{% endif %}
         }
 {% for i in range(tiling.rows) %}
   {% for j in range(tiling.quads) %}
-        sum{{ i }}_{{ j }} += vec4(part{{ i }}_{{ j }});
+        sum{{ i }}_{{ j }} += vec4({% for column in range(4 * j, 4 * j + 4) %}part{{ i }}_{{ column }}.x + part{{ i }}_{{ column }}.y{{ ", " if not loop.last }}{% endfor %});
   {% endfor %}
 {% endfor %}
     }

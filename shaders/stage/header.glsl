@@ -25,7 +25,7 @@
 #elif defined(GL_AMD_gpu_shader_half_float)
 #extension GL_AMD_gpu_shader_half_float : enable
 #else
-#define f16vec4 vec4
+#define f16vec2 vec2
 #define unpackFloat2x16 unpackHalf2x16
 #endif
 {% endif %}

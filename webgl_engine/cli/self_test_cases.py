@@ -101,11 +101,12 @@ def _products(capabilities: Capabilities) -> Iterator[Case]:
     for kernel, rivals in choices.items():
         for name, model in models.items():
             yield Case("products", f"{name}, {kernel or 'plain'}", model, kernel, rivals)
-    if capabilities.half_arithmetic and capabilities.uses_work_groups:
-        for name in [tiling.name for tiling in tilings.HALF_TILINGS if tiling.name in choices]:
-            for label in ("MatMul", "1x1 Conv, GELU", "3x3 Conv, residual"):
-                model, title = replace(models[label], precision="float16"), f"{label}, {name}"
-                yield Case("half floats", title, model, "half-arithmetic", choices[name])
+    halves = [tiling.name for tiling in tilings.half_candidates(capabilities)]
+    for name in halves:
+        rivals = tuple(other for other in (*halves, *choices) if other != name)
+        for label in ("MatMul", "1x1 Conv, GELU", "3x3 Conv, residual"):
+            model = replace(models[label], precision="float16")
+            yield Case("half floats", f"{label}, {name}", model, "half-arithmetic", rivals)
 
     weights = {"w": _normal(128, 128, 3, 3, over=32)}
     wide = Model(
@@ -116,15 +117,17 @@ def _products(capabilities: Capabilities) -> Iterator[Case]:
     for name in fused if capabilities.uses_work_groups else []:
         rivals = tuple(other for other in (*fused, *choices) if other != name)
         yield Case("products", f"wide 3x3 Conv, {name}", wide, name, rivals)
-    weights = {"w": _normal(10, 1, 3, 3), "up": _normal(10, 6, 4, 4)}
-    text = "y = Conv<group=10, pads=[1,1,1,1]>(x, w); z = ConvTranspose<strides=[2,2]>(x, up)"
-    yield Case(
-        "products", "depthwise, transposed", Model(text, {"x": _normal(1, 10, 9, 7)}, weights)
-    )
+    # With few pixels, threads share out the rows of the kernel.
+    for side, height in ((3, 9), (7, 9), (3, 60)):
+        text = f"y = Conv<group=10, pads={[side // 2] * 4}>(x, w)"
+        model = Model(text, {"x": _normal(1, 10, height, 17)}, {"w": _normal(10, 1, side, side)})
+        yield Case("products", f"{side}x{side} depthwise, {height} rows", model, "strips")
+    text, weights = "y = ConvTranspose<strides=[2,2]>(x, w)", {"w": _normal(10, 6, 4, 4)}
+    yield Case("products", "transposed", Model(text, {"x": _normal(1, 10, 9, 7)}, weights))
     weights = {"w": _normal(8, 1, 3, 3), "point": _normal(12, 8, 1, 1)}
     text = "d = Conv<group=8, pads=[1,1,1,1]>(x, w); r = Relu(d); y = Conv(r, point)"
     model = Model(text, {"x": _normal(1, 8, 6, 5)}, weights)
-    yield Case("products", "depthwise inside pointwise", model, "inlining")
+    yield Case("products", "depthwise inside pointwise", model, "inlining", ("strips",))
 
     for rows, kernel in ((1, "matvec"), (37, "")):
         feeds = {"x": _normal(rows, 256)}

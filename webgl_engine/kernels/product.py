@@ -22,8 +22,8 @@ _MAX_DEPTH = 1 << 21
 _MAX_UNROLLED_WORDS = 100
 # So is that of a work group with more sums, which needs the registers.
 _MAX_UNROLLED_SUMS = 2048
-# The quads that are summed in half floats before the sum moves into float32.
-_HALF_PART = 16
+# The quads that are summed in half floats, as two sums of 64 terms, before those move into float32.
+_HALF_PART = 32
 
 
 def max_depth(ctx: OpContext) -> int:
@@ -63,7 +63,7 @@ def multiply(
     """
     fused = epilogue.fuse(ctx, dtype, shape, axis, 16 if ctx.capabilities.stage == "compute" else 4)
     rolled = ctx.capabilities.is_software or fused.expression.bulk.words > _MAX_UNROLLED_WORDS
-    halves = may_round and dtype in FLOATS and _multiplies_halves(ctx)
+    halves = may_round and dtype in FLOATS and ctx.half and ctx.may_use("half-arithmetic")
     result_type, sums = fused.expression.dtype, SUM_TYPES[kind_of(dtype)]
     layout = Layout.packed(axis, half=ctx.halves(result_type))
     compute = functools.partial(ctx.compute, dtype=result_type, shape=shape, layout=layout)
@@ -84,7 +84,7 @@ def multiply(
         summing = {
             **(constants or {}),
             "tiling": tiling,
-            "method": Glsl("halves") if halves and tiling in HALF_TILINGS else tiling.method,
+            "method": Glsl("halves") if tiling in HALF_TILINGS else tiling.method,
             "part": _HALF_PART,
             "rolled": rolled or tiling.threads * tiling.rows * tiling.quads > _MAX_UNROLLED_SUMS,
             "V": sums,
@@ -129,8 +129,3 @@ def multiply(
     if halves:
         tiling = ctx.tilings.for_halves(problem, tiling)
     return fused.rest.apply(ctx, launch(tiling))
-
-
-def _multiplies_halves(ctx: OpContext) -> bool:
-    is_able = ctx.capabilities.half_arithmetic and ctx.uses_work_groups
-    return ctx.half and is_able and ctx.may_use("half-arithmetic")

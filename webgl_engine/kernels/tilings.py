@@ -83,7 +83,7 @@ ISSUE_CYCLES = 20_000
 PLAIN = Tiling(1, 1, 1, 1, 1)
 BLOCKS = Tiling(1, 1, 1, 4, 1)
 
-# Each fits the 32 KB of shared memory that desktop OpenGL promises.
+# The last of some groups need more than the 32 KB of shared memory that OpenGL promises.
 GPU_TILINGS = (
     # Outputs with tiles enough to fill the GPU.
     Tiling(16, 16, 1, 8, 2, 4, 2),
@@ -94,6 +94,7 @@ GPU_TILINGS = (
     Tiling(4, 32, 1, 8, 1, 4, 1),
     Tiling(16, 8, 1, 4, 1, 4, 2),
     Tiling(8, 16, 1, 4, 1, 4, 2),
+    Tiling(16, 16, 1, 16, 2, 4, 2),
     # Smaller outputs, whose sums are split among threads.
     Tiling(16, 8, 4, 4, 1, 16, 1),
     Tiling(8, 8, 4, 4, 1, 8, 2),
@@ -107,6 +108,15 @@ GPU_TILINGS = (
     Tiling(8, 4, 4, 5, 1, 16, 1),
     Tiling(8, 8, 4, 7, 1, 16, 1),
     Tiling(4, 4, 16, 7, 1, 32, 1),
+    Tiling(16, 16, 1, 7, 2, 4, 2),
+    Tiling(16, 16, 1, 6, 1, 8, 1),
+    Tiling(8, 2, 24, 5, 1, 48, 1),
+    Tiling(24, 16, 1, 6, 2, 4, 2),
+    Tiling(24, 8, 2, 6, 1, 8, 2),
+    Tiling(32, 8, 2, 5, 1, 8, 2),
+    Tiling(16, 4, 8, 6, 1, 32, 1),
+    Tiling(8, 4, 16, 5, 1, 32, 1),
+    Tiling(4, 2, 48, 7, 1, 48, 2),
     # Few columns or few rows, where threads have little to share.
     Tiling(4, 32, 1, 4, 1),
     Tiling(1, 128, 1, 4, 1),
@@ -115,8 +125,8 @@ GPU_TILINGS = (
     Tiling(8, 1, 64, 1, 1),
 )
 
-# Those that have a form in half floats, shaders/product/halves.glsl. Larger groups gain nothing.
-HALF_TILINGS = tuple(t for t in GPU_TILINGS if t.quads == 2 and t.threads <= 128)
+# For shaders/product/halves.glsl.
+HALF_TILINGS = (Tiling(16, 8, 1, 8, 1, 8, 1), Tiling(16, 8, 1, 12, 1, 8, 2))
 
 # A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.
 # Fetches are quickest where the threads lie across, and so read neighbouring texels of B.
@@ -154,6 +164,13 @@ def candidates(capabilities: Capabilities) -> tuple[Tiling, ...]:
     return tuple(tiling for tiling in tilings if is_usable(tiling, capabilities)) or (PLAIN,)
 
 
+def half_candidates(capabilities: Capabilities) -> tuple[Tiling, ...]:
+    """None unless the device multiplies half floats more quickly."""
+    if not (capabilities.half_arithmetic and capabilities.uses_work_groups):
+        return ()
+    return tuple(tiling for tiling in HALF_TILINGS if is_usable(tiling, capabilities))
+
+
 def for_fragments(problem: Problem) -> Tiling:
     """Blocks fetch 2 texels for every 5 of the plain form, but take a second pass."""
     return BLOCKS if problem.rows >= 4 and problem.depth >= 4 and 0 not in problem else PLAIN
@@ -164,16 +181,18 @@ def gpu_cost(tiling: Tiling, problem: Problem, processors: int) -> float:
     across, down = tiling.tiles(problem)
     sums, step = tiling.rows * tiling.quads, tiling.step or tiling.slices
     groups_each = ceil_div(problem.batches * across * down, processors)
-    registers = tiling.threads * (45 + 15 * sums)
+    registers = tiling.threads * min(56 + 9 * sums, 255)
     waves = ceil_div(groups_each, min(max(65_536 // registers, 1), 16))
     steps = ceil_div(problem.depth, step)
     depth, outputs = steps * step, tiling.tile_rows * tiling.tile_quads
+    staged = tiling.tile_rows, 4 * tiling.tile_quads
     if tiling.step:
-        fetching = 0.26 * (tiling.tile_rows + 4 * tiling.tile_quads)
+        fetching = 0.265 * sum(staged)
     else:
-        fetching = 0.22 * tiling.across * tiling.down * (tiling.rows + 4 * tiling.quads)
-    busy = depth * (0.16 * outputs + fetching) + outputs * (0.28 + 0.11 * (tiling.slices - 1))
-    waiting = 160 * steps + 410 * sums
+        fetching = 0.416 * tiling.across * tiling.down * (tiling.rows + 4 * tiling.quads)
+    busy = depth * (0.132 * outputs + fetching) + 0.54 * outputs * (tiling.slices - 1)
+    fetches_each = sum(ceil_div(tiling.step * lines, tiling.threads) for lines in staged)
+    waiting = steps * (171 + 91 * fetches_each) + 720 * sums
     return LAUNCH_CYCLES + groups_each * busy + waves * waiting
 
 

@@ -92,7 +92,7 @@ class Chooser:
         """The best of `HALF_TILINGS`, if that beats what was chosen for float32."""
         problem = Problem(*map(estimate, problem))
         options = [(tilings.gpu_cost(chosen, problem, self.processors), chosen)]
-        for tiling in set(tilings.HALF_TILINGS).intersection(self.candidates):
+        for tiling in tilings.half_candidates(self._handler.capabilities):
             options.append(
                 (tilings.gpu_cost(tiling, problem, self.processors) / _HALF_GAIN, tiling)
             )
