@@ -18,7 +18,7 @@ MAX_ROWS = 4
 
 # These figures, and those of `share_out`, were the best of those timed on an H100.
 _MAX_THREADS, _MIN_THREADS = 512, 64
-_DEEP = 2048
+_DEEP = 4096
 # Two quads of sums, and a sum of squares.
 _SHARED_BYTES_EACH = 36
 # It takes about this many to keep a processor's share of the memory busy.
