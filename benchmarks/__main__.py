@@ -11,12 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from platformdirs import user_cache_path
-
 from benchmarks import measure, report, shapes
 from benchmarks.peers import PEERS, Ncnn, convert_for_ncnn
 from benchmarks.worker import Fields, Worker
-from benchmarks.workloads import MODELS, Case, prepare
+from benchmarks.workloads import CACHE, MODELS, Case, prepare
 
 EXTRAS = ("startup", "shapes", "paced", "streaming")
 EXPORT_TIMEOUT = 900
@@ -74,8 +72,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=0.3, help="length of each measurement")
     add("--precision", choices=("float32", "float16"), default="float32", help="the engine's")
     add("--timeout", type=float, default=90, help="seconds that a peer may go without answering")
-    cache = user_cache_path("webgl-engine") / "benchmarks"
-    add("--cache", type=Path, default=cache, help="folder for exported models")
+    add("--cache", type=Path, default=CACHE, help="folder for exported models")
     add("--output", type=Path, default=Path("build/benchmarks"), help="folder for the results")
     return parser.parse_args()
 

@@ -10,11 +10,10 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import platformdirs
 
 import webgl_engine as we
 from benchmarks import timing
-from benchmarks.workloads import MODELS, Array, Case, prepare
+from benchmarks.workloads import CACHE, MODELS, Array, Case, prepare
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.codegen.program import Access
 from webgl_engine.kernels import pixel_blocks, tilings
@@ -88,8 +87,7 @@ def compare_products(device: we.Device) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    default = platformdirs.user_cache_path("webgl-engine") / "benchmarks"
-    parser.add_argument("--cache", type=Path, default=default, help="folder for exported models")
+    parser.add_argument("--cache", type=Path, default=CACHE, help="folder for exported models")
     cache = parser.parse_args().cache
     with we.Device(stage="fragment") as device:
         print(device.renderer)

@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from benchmarks import timing
 from benchmarks.peers import PEERS, Engine
 from benchmarks.report import cell, markdown
 from benchmarks.worker import Fields, Worker
-from benchmarks.workloads import Array, Case, Feeds
+from benchmarks.workloads import CACHE, Array, Case, Feeds
 
 WARM_UP_CALLS, CALLS = 20, 200
 # So many calls have their results checked, and their shapes timed in sessions of their own.
@@ -189,8 +188,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=STREAMS, default=list(STREAMS))
     parser.add_argument("--peers", nargs="+", choices=SHAPE_PEERS, default=list(SHAPE_PEERS))
-    folder = user_cache_path("webgl-engine") / "benchmarks"
-    parser.add_argument("--cache", type=Path, default=folder, help="folder for the models")
+    parser.add_argument("--cache", type=Path, default=CACHE, help="folder for the models")
     parser.add_argument("--timeout", type=float, default=300, help="seconds to wait for a peer")
     args = parser.parse_args()
     print(table(args.cache.resolve(), args.models, args.peers, args.timeout))

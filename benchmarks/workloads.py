@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from platformdirs import user_cache_path
 
 Array = NDArray[Any]
 Feeds = dict[str, Array]
 
+CACHE = user_cache_path("webgl-engine") / "benchmarks"
 MATMUL_SIDE = 4096
 TOKENS = 128
 
