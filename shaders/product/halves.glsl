@@ -31,25 +31,21 @@ vec4 in_float32(int batch, int row_number, int quad) {
     return sums;
 }
 
-{% macro or_zero(k, value) -%}
-  {% if whole_steps %}{{ value }}{% else %}{{ k }} < depth_quads ? {{ value }} : vec4(0){% endif %}
-{%- endmacro %}
+{% from "product/staging" import fetch_a, or_zero, within with context %}
 
 {% macro fetch(first) %}
   {% for half in range(2) %}
-        {
-            int k = {{ first }} + a_pair + {{ half }} * PAIRS;
-            Depth depth = find_depth(k);
+        a_place{{ half }} = find_depth({{ within("%s + a_pair + %d * PAIRS" % (first, half)) }});
     {% for share in a_shares %}
-            next_a{{ loop.index0 }}[{{ half }}] = {{ or_zero("k", "load_a(row%d, depth)" % loop.index0) }};
+        next_a{{ loop.index0 }}_{{ half }} = {{ fetch_a }}(row{{ loop.index0 }}, a_place{{ half }});
     {% endfor %}
-        }
   {% endfor %}
   {% for share in b_shares %}
         {
-            int line = b_line + {{ share // tiling.tile_quads }}, k = {{ first }} + (line >> 1), lane = 2 * (line & 1);
-            Depth depth = find_depth(k);
-            next_b{{ loop.index0 }} = mat2x4({{ or_zero("k", "load_b(batch, depth, lane, b_quad)") }}, {{ or_zero("k", "load_b(batch, depth, lane + 1, b_quad)") }});
+            int line = b_line + {{ share // tiling.tile_quads }}, lane = 2 * (line & 1);
+            Depth depth = find_depth({{ within(first ~ " + (line >> 1)") }});
+            next_b{{ loop.index0 }}_0 = load_b(batch, depth, lane, b_quad);
+            next_b{{ loop.index0 }}_1 = load_b(batch, depth, lane + 1, b_quad);
         }
   {% endfor %}
 {% endmacro %}
@@ -61,12 +57,13 @@ void compute(int group) {
     int b_quad = min(first_quad + int(id % uint(TILE_QUADS)), quads - 1);
 {% for share in a_shares %}
     Row row{{ loop.index0 }} = find_row(batch, min(first_row + a_line + {{ share // pairs }}, rows - 1));
-    mat2x4 next_a{{ loop.index0 }};
+    vec4 next_a{{ loop.index0 }}_0, next_a{{ loop.index0 }}_1;
 {% endfor %}
 {% for share in b_shares %}
-    mat2x4 next_b{{ loop.index0 }};
+    vec4 next_b{{ loop.index0 }}_0, next_b{{ loop.index0 }}_1;
 {% endfor %}
-{{ fetch(0) }}
+    Depth a_place0, a_place1;
+{{ fetch("0") }}
     int stage = 0;
     for (int start = 0; start < depth_quads; start += PART) {
 {% for i in range(tiling.rows) %}
@@ -74,11 +71,20 @@ void compute(int group) {
 
 {% endfor %}
         for (int first = start; first < min(start + PART, depth_quads); first += STEP) {
+            vec4 v0, v1;
 {% for share in a_shares %}
-            scratch[stage + a_pair * A_STRIDE + a_line + {{ share // pairs }}] = in_twos(vec4(next_a{{ loop.index0 }}[0].xz, next_a{{ loop.index0 }}[1].xz), vec4(next_a{{ loop.index0 }}[0].yw, next_a{{ loop.index0 }}[1].yw));
+  {% set n = loop.index0 %}
+  {% for half in range(2) %}
+            v{{ half }} = {{ or_zero("next_a%d_%d" % (n, half), "first + a_pair + %d * PAIRS" % half, "row%d, a_place%d" % (n, half)) }};
+  {% endfor %}
+            scratch[stage + a_pair * A_STRIDE + a_line + {{ share // pairs }}] = in_twos(vec4(v0.xz, v1.xz), vec4(v0.yw, v1.yw));
 {% endfor %}
 {% for share in b_shares %}
-            scratch[stage + B_START + int(id) + {{ share }}] = in_twos(next_b{{ loop.index0 }}[0], next_b{{ loop.index0 }}[1]);
+  {% set n = loop.index0 %}
+  {% for half in range(2) %}
+            v{{ half }} = {{ or_zero("next_b%d_%d" % (n, half), "first + ((b_line + %d) >> 1)" % (share // tiling.tile_quads)) }};
+  {% endfor %}
+            scratch[stage + B_START + int(id) + {{ share }}] = in_twos(v0, v1);
 {% endfor %}
             barrier();
             int ahead = first + STEP < depth_quads ? first + STEP : first;

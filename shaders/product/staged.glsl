@@ -12,13 +12,7 @@ const int STEP = {{ tiling.step }};
 const int A_STRIDE = {{ tiling.row_stride }}, B_START = TILE_ROWS * A_STRIDE;
 const int STAGE_SIZE = B_START + 4 * STEP * TILE_QUADS;
 
-{# A fetch past the sum's end or in the padding goes elsewhere. Its value is dropped only when it is
-   staged, since a zero that is chosen any sooner would have to wait for the fetch. #}
-{% macro within(k) %}{{ k if whole_steps else "min(%s, depth_quads - 1)" % k }}{% endmacro %}
-{% macro or_zero(value, k, condition="") -%}
-  {% set conditions = ([condition] if condition else []) + ([] if whole_steps else [k ~ " < depth_quads"]) %}
-  {{- "%s ? %s : %s(0)" % (conditions | join(" && "), value, V) if conditions else value }}
-{%- endmacro %}
+{% from "product/staging" import fetch_a, or_zero, within with context %}
 
 {# The last share may be too small to give every thread a quad. #}
 {% macro only_within(share, count) -%}
@@ -28,7 +22,7 @@ const int STAGE_SIZE = B_START + 4 * STEP * TILE_QUADS;
 {% macro fetch(first) %}
         a_place = find_depth({{ within(first ~ " + a_depth") }});
   {% for share in a_shares %}
-        {{ only_within(share, a_count) }}next_a{{ loop.index0 }} = {{ "fetch_a" if has_padding is defined else "load_a" }}(row{{ loop.index0 }}, a_place);
+        {{ only_within(share, a_count) }}next_a{{ loop.index0 }} = {{ fetch_a }}(row{{ loop.index0 }}, a_place);
   {% endfor %}
   {% for share in b_shares %}
     {% set line = "(b_line + %d)" % (share // tiling.tile_quads) %}
@@ -57,8 +51,7 @@ void compute(int group) {
     int stage = 0;
     for (int first = 0; first < depth_quads; first += STEP) {
 {% for share in a_shares %}
-  {% set inside = "is_inside(row%d, a_place)" % loop.index0 if has_padding is defined else "" %}
-        {{ only_within(share, a_count) }}scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = {{ or_zero("next_a%d" % loop.index0, "first + a_depth", inside) }};
+        {{ only_within(share, a_count) }}scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = {{ or_zero("next_a%d" % loop.index0, "first + a_depth", "row%d, a_place" % loop.index0) }};
 {% endfor %}
 {% for share in b_shares %}
   {% set name = "next_b%d" % loop.index0 %}

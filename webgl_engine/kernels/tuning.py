@@ -32,8 +32,9 @@ CACHE_FORMAT = 1
 _TOLERATED_SLOWDOWN = 1.5
 # A tiling serves sizes up to this many times as large or as small as those it was chosen for.
 _RANGE = 4
-# How many times as fast a tiling is in half floats as the cost model has it in float32.
-_HALF_GAIN = 1.5
+# How many times as fast a long sum is in half floats as the cost model has it in float32, and how
+# many quads of the sum the work around it is worth.
+_HALF_GAIN, _HALF_OVERHEAD = 1.5, 40
 # Tilings whose estimate is this far behind the best are not worth timing.
 _HOPELESS_SLOWDOWN = 3.0
 _SECONDS_PER_TIMING = 0.002
@@ -92,10 +93,9 @@ class Chooser:
         """The best of `HALF_TILINGS`, if that beats what was chosen for float32."""
         problem = Problem(*map(estimate, problem))
         options = [(tilings.gpu_cost(chosen, problem, self.processors), chosen)]
+        slowdown = (1 + _HALF_OVERHEAD / max(problem.depth, 1)) / _HALF_GAIN
         for tiling in tilings.half_candidates(self._handler.capabilities):
-            options.append(
-                (tilings.gpu_cost(tiling, problem, self.processors) / _HALF_GAIN, tiling)
-            )
+            options.append((tilings.gpu_cost(tiling, problem, self.processors) * slowdown, tiling))
         return min(options)[1]
 
     def pick(self, ranking: Sequence[tuple[float, Choice]], purpose: Hashable) -> Choice:
