@@ -1,7 +1,7 @@
 {# As staged.glsl, but the products are made in half floats, two neighbours along the sum at a time.
-   One value times two would leave half of the units of an NVIDIA GPU idle.
-   The partial sums move into float32 every PART quads. Shared memory holds such twos: of A four
-   from two quads that lie half a step apart, and of B one for each of four columns. #}
+   (One value times two would leave half of an NVIDIA GPU's units idle.) The partial sums move into
+   float32 every PART quads. A place in shared memory holds four such twos: of A from two quads that
+   lie half a step apart, and of B one for each of four columns. #}
 {% import "product/tiles" as tiles %}
 {% include "elementwise/epilogue" %}
 {{ tiles.declarations(tiling, V, T4, shared=false) }}
@@ -24,7 +24,7 @@ vec4 in_float32(int batch, int row_number, int quad) {
     for (int k = 0; k < depth_quads; k++) {
         Depth depth = find_depth(k);
         vec4 a = load_a(row, depth);
-{% for lane in range(lanes) %}
+{% for lane in range(4) %}
         sums += a[{{ lane }}] * load_b(batch, depth, {{ lane }}, min(quad, quads - 1));
 {% endfor %}
     }
@@ -95,7 +95,7 @@ void compute(int group) {
   {% for i in range(tiling.rows) %}
                 uvec4 a{{ i }} = scratch[stage + {{ pair }} * A_STRIDE + y + {{ i }} * DOWN];
   {% endfor %}
-  {% for two in range(4) if 2 * (two % 2) < lanes %}
+  {% for two in range(4) %}
     {% for j in range(tiling.quads) %}
                 b = scratch[stage + B_START + {{ 2 * (pair + two // 2 * pairs) + two % 2 }} * TILE_QUADS + x + {{ j }} * ACROSS];
       {% for i in range(tiling.rows) %}

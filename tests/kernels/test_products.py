@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from plans.test_plans import LARGE_GPU
 from support import check, make_model, node, normal, relative_error, run_reference, shaders_of
 
 import webgl_engine as we
@@ -277,7 +278,7 @@ def test_products_in_half_floats(in_halves, depth):
 
 @pytest.mark.slow
 @pytest.mark.desktop_limits
-@pytest.mark.parametrize("channels", [3, 26])
+@pytest.mark.parametrize("channels", [4, 26])
 def test_convolutions_in_half_floats(in_halves, channels):
     conv = node("Conv", "x w", pads=[1, 0, 1, 2], strides=[1, 2])
     feeds, weights = {"x": normal(2, channels, 9, 15)}, {"w": normal(70, channels, 3, 3)}
@@ -293,6 +294,17 @@ def test_values_past_the_range_of_half_floats_are_multiplied_in_float32(in_halve
     assert np.isnan(actual[77]).all()
     errors = [relative_error(actual[row], expected[row]) for row in range(150) if row != 77]
     assert np.max(errors) < 5e-3
+
+
+@pytest.mark.parametrize(("depth", "in_halves"), [(64, False), (1024, True)])
+def test_only_long_sums_are_made_in_half_floats(depth, in_halves):
+    chooser = tuning.Chooser(
+        we.InferenceHandler(dataclasses.replace(LARGE_GPU, half_arithmetic=True))
+    )
+    problem = Problem(1, 8192, 256, depth // 4)
+    tiling = chooser.for_halves(problem, chooser.choose(problem, None))
+    assert (tiling in HALF_TILINGS) == in_halves
+    assert set(HALF_TILINGS).isdisjoint(GPU_TILINGS)
 
 
 def test_small_outputs_split_the_sum_and_large_ones_do_not():

@@ -78,6 +78,8 @@ def convolve(
         1,
         epilogue,
         grouped=True,
+        # Half floats go by twos, so they could not leave out the unused lanes.
+        may_round=channels >= 4,
         constants={"kernel": window.kernel, "lanes": min(max(channels, 1), 4)},
         uniforms=uniforms,
     )
