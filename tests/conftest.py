@@ -5,6 +5,7 @@ import pytest
 
 import webgl_engine as we
 from webgl_engine.errors import UnsupportedError
+from webgl_engine.kernels import tuning
 from webgl_engine.plans import inlining
 from webgl_engine.plans.capabilities import Capabilities
 
@@ -66,6 +67,20 @@ def compute_device():
 def work_groups(monkeypatch):
     """Take the path of a real GPU on any compute device."""
     monkeypatch.setattr(Capabilities, "uses_work_groups", property(lambda c: c.stage == "compute"))
+
+
+@pytest.fixture
+def force_tiling(compute_device, monkeypatch):
+    """A tiling is halved if it needs over 32 KB of shared memory, and the device has too little."""
+    room = max(compute_device.context.capabilities.shared_memory_bytes, 1 << 15)
+
+    def force(tiling):
+        if 16 * tiling.shared_quads > room:
+            halved = ("slices", "step") if tiling.slices > 1 else ("rows",)
+            tiling = tiling._replace(**{name: getattr(tiling, name) // 2 for name in halved})
+        monkeypatch.setattr(tuning.Chooser, "choose", lambda *arguments: tiling)
+
+    return force
 
 
 @pytest.fixture

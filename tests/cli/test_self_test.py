@@ -103,14 +103,15 @@ def test_with_everything_avoided_the_plainest_kernels_run(work_groups, monkeypat
 
 @pytest.mark.slow
 @pytest.mark.desktop_limits
-def test_it_runs_every_kernel_of_a_gpu(work_groups, monkeypatch, capsys):
+def test_it_runs_every_kernel_of_a_gpu(compute_device, work_groups, monkeypatch, capsys):
     seen, build = set(), steps.render
     monkeypatch.setattr(steps, "render", lambda b: seen.add((b.shader, b.constants)) or build(b))
     status, found = report(capsys)
     assert (status, found["failures"]) == (0, [])
     names = {name for name, _ in seen}
     tilings = {dict(constants).get("tiling") for _, constants in seen}
-    assert tilings >= set(GPU_TILINGS)
+    room = compute_device.context.capabilities.shared_memory_bytes
+    assert tilings >= {tiling for tiling in GPU_TILINGS if 16 * tiling.shared_quads <= room}
     in_work_groups = {
         path.relative_to(SHADERS).with_suffix("").as_posix()
         for path in SHADERS.glob("*/*.glsl")

@@ -24,7 +24,7 @@ from quantized_weights import (
 from support import assert_same, make_model, node, normal, run_reference
 
 import webgl_engine as we
-from webgl_engine.kernels import matvec, tuning
+from webgl_engine.kernels import matvec
 from webgl_engine.kernels.matvec import Shares
 from webgl_engine.kernels.tilings import GPU_TILINGS
 from webgl_engine.tensors.gguf import FORMATS
@@ -268,9 +268,9 @@ def test_every_way_to_share_a_row(compute_device, monkeypatch, shares, product):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tiling", GPU_TILINGS[3::2], ids=lambda t: "-".join(map(str, t)))
-def test_the_tilings_of_a_gpu(compute_device, monkeypatch, tiling):
-    monkeypatch.setattr(tuning.Chooser, "choose", lambda *arguments: tiling)
+@pytest.mark.parametrize("tiling", GPU_TILINGS, ids=lambda t: "-".join(map(str, t)))
+def test_the_tilings_of_a_gpu(compute_device, force_tiling, tiling):
+    force_tiling(tiling)
     (nodes, weights), runs = n_bits(269, 133, extras="packed"), rows_of(269, 70)
     shaders_after_check(compute_device, model_of(nodes, runs[0], weights), runs)
 

@@ -202,17 +202,9 @@ def every_tiling():
         yield pytest.param(tiling, id="-".join(map(str, tiling)), marks=marks)
 
 
-def force(tiling, device, monkeypatch):
-    """Half of it, if it needs over 32 KB of shared memory and the device has too little."""
-    if 16 * tiling.shared_quads > max(device.context.capabilities.shared_memory_bytes, 1 << 15):
-        halved = ("slices", "step") if tiling.slices > 1 else ("rows",)
-        tiling = tiling._replace(**{name: getattr(tiling, name) // 2 for name in halved})
-    monkeypatch.setattr(tuning.Chooser, "choose", lambda *arguments: tiling)
-
-
 @pytest.mark.parametrize("tiling", list(every_tiling()))
-def test_every_tiling_on_awkward_sizes(compute_device, monkeypatch, tiling):
-    force(tiling, compute_device, monkeypatch)
+def test_every_tiling_on_awkward_sizes(compute_device, force_tiling, tiling):
+    force_tiling(tiling)
     conv = node("Conv", "x w b", pads=[1, 0, 1, 2], group=2)
     weights = {"w": normal(72, 13, 3, 3) / 8, "b": normal(72)}
     check(compute_device, conv, [{"x": normal(2, 26, 9, 15)}, {"x": normal(1, 26, 1, 1)}], weights)
@@ -239,9 +231,9 @@ EPILOGUES = {
 @pytest.mark.parametrize("side", [1, 3])
 @pytest.mark.parametrize("epilogue", EPILOGUES)
 @pytest.mark.parametrize("tiling", GPU_TILINGS, ids=lambda tiling: "-".join(map(str, tiling)))
-def test_every_tiling_with_common_epilogues(compute_device, monkeypatch, tiling, epilogue, side):
+def test_every_tiling_with_common_epilogues(compute_device, force_tiling, tiling, epilogue, side):
     """Each pair is a program of its own, and a driver's compiler has got a single pair wrong."""
-    force(tiling, compute_device, monkeypatch)
+    force_tiling(tiling)
     nodes = [
         node("MaxPool", "z", "r", kernel_shape=[1, 1]),
         node("Conv", "x w b", "c", pads=[side // 2] * 4),
