@@ -15,7 +15,7 @@ from webgl_engine.tensors.sizes import estimate
 
 # Drivers hold commands back until they are flushed. Early flushes start the GPU on the first
 # dispatches while Python still issues the later ones.
-_FLUSH_AFTER = frozenset({3, 12, 40, 128, 256, 512})
+_FLUSH_AFTER = frozenset({3, 10, 20, 34, 64, 128, 256, 512})
 # Results larger than this take so long to make that a barrier hardly counts.
 _MAX_SPARE_BYTES = 8 << 20
 
