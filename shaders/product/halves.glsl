@@ -10,8 +10,8 @@
 {% set b_shares = range(0, 2 * tiling.step * tiling.tile_quads, tiling.threads) %}
 const int STEP = {{ tiling.step }}, PAIRS = STEP / 2, PART = {{ part }};
 // A lies in `scratch` as [PAIRS][TILE_ROWS + 2], and B after it as [2 * STEP][TILE_QUADS].
-const int A_STRIDE = TILE_ROWS + 2, B_START = PAIRS * A_STRIDE, STAGE_SIZE = B_START + 2 * STEP * TILE_QUADS;
-shared uvec4 scratch[{{ tiling.stages }} * STAGE_SIZE];
+const int A_STRIDE = TILE_ROWS + 2, B_START = PAIRS * A_STRIDE;
+shared uvec4 scratch[B_START + 2 * STEP * TILE_QUADS];
 
 uvec4 in_twos(vec4 first, vec4 second) {
     return uvec4({% for lane in "xyzw" %}packHalf2x16(vec2(first.{{ lane }}, second.{{ lane }})){{ ", " if not loop.last }}{% endfor %});
@@ -64,7 +64,6 @@ void compute(int group) {
 {% endfor %}
     Depth a_place0, a_place1;
 {{ fetch("0") }}
-    int stage = 0;
     for (int start = 0; start < depth_quads; start += PART) {
 {% for i in range(tiling.rows) %}
         f16vec2 {% for column in range(4 * tiling.quads) %}part{{ i }}_{{ column }} = f16vec2(0.0){{ ";" if loop.last else ", " }}{% endfor %}
@@ -77,14 +76,14 @@ void compute(int group) {
   {% for half in range(2) %}
             v{{ half }} = {{ or_zero("next_a%d_%d" % (n, half), "first + a_pair + %d * PAIRS" % half, "row%d, a_place%d" % (n, half)) }};
   {% endfor %}
-            scratch[stage + a_pair * A_STRIDE + a_line + {{ share // pairs }}] = in_twos(vec4(v0.xz, v1.xz), vec4(v0.yw, v1.yw));
+            scratch[a_pair * A_STRIDE + a_line + {{ share // pairs }}] = in_twos(vec4(v0.xz, v1.xz), vec4(v0.yw, v1.yw));
 {% endfor %}
 {% for share in b_shares %}
   {% set n = loop.index0 %}
   {% for half in range(2) %}
             v{{ half }} = {{ or_zero("next_b%d_%d" % (n, half), "first + ((b_line + %d) >> 1)" % (share // tiling.tile_quads)) }};
   {% endfor %}
-            scratch[stage + B_START + int(id) + {{ share }}] = in_twos(v0, v1);
+            scratch[B_START + int(id) + {{ share }}] = in_twos(v0, v1);
 {% endfor %}
             barrier();
             int ahead = first + STEP < depth_quads ? first + STEP : first;
@@ -93,11 +92,11 @@ void compute(int group) {
             {
                 uvec4 b;
   {% for i in range(tiling.rows) %}
-                uvec4 a{{ i }} = scratch[stage + {{ pair }} * A_STRIDE + y + {{ i }} * DOWN];
+                uvec4 a{{ i }} = scratch[{{ pair }} * A_STRIDE + y + {{ i }} * DOWN];
   {% endfor %}
   {% for two in range(4) %}
     {% for j in range(tiling.quads) %}
-                b = scratch[stage + B_START + {{ 2 * (pair + two // 2 * pairs) + two % 2 }} * TILE_QUADS + x + {{ j }} * ACROSS];
+                b = scratch[B_START + {{ 2 * (pair + two // 2 * pairs) + two % 2 }} * TILE_QUADS + x + {{ j }} * ACROSS];
       {% for i in range(tiling.rows) %}
                 {% for lane in range(4) %}part{{ i }}_{{ 4 * j + lane }} += unpackFloat2x16(a{{ i }}[{{ two }}]) * unpackFloat2x16(b[{{ lane }}]); {% endfor %}
 
@@ -106,11 +105,7 @@ void compute(int group) {
   {% endfor %}
             }
 {% endfor %}
-{% if tiling.stages == 2 %}
-            stage = STAGE_SIZE - stage;
-{% else %}
             barrier();
-{% endif %}
         }
 {% for i in range(tiling.rows) %}
   {% for j in range(tiling.quads) %}
@@ -127,4 +122,4 @@ void compute(int group) {
         }
         return;
     }
-{{ tiles.end(tiling, V, T4, rolled) }}}
+{{ tiles.end(tiling, V, T4, rolled=true) }}}

@@ -126,7 +126,7 @@ GPU_TILINGS = (
 )
 
 # For shaders/product/halves.glsl.
-HALF_TILINGS = (Tiling(16, 8, 1, 8, 1, 8, 1), Tiling(16, 8, 1, 12, 1, 8, 2))
+HALF_TILINGS = (Tiling(16, 8, 1, 8, 1, 8, 1),)
 
 # A software renderer runs 8 threads as one vector, and a fetch costs it as much as 50 products.
 # Fetches are quickest where the threads lie across, and so read neighbouring texels of B.

@@ -34,7 +34,7 @@ _TOLERATED_SLOWDOWN = 1.5
 _RANGE = 4
 # How many times as fast a long sum is in half floats as the cost model has it in float32, and how
 # many quads of the sum the work around it is worth.
-_HALF_GAIN, _HALF_OVERHEAD = 1.5, 40
+_HALF_GAIN, _HALF_OVERHEAD = 1.4, 10
 # Tilings whose estimate is this far behind the best are not worth timing.
 _HOPELESS_SLOWDOWN = 3.0
 _SECONDS_PER_TIMING = 0.002
