@@ -45,7 +45,7 @@ class CallOrder:
             return function
 
         monkeypatch.setattr(Functions, "__getattr__", watched)
-        monkeypatch.setattr(transfers, "_copy", lambda *a: (self._host_access(*a), copy(*a)))
+        monkeypatch.setattr(transfers, "_copy", lambda *a: (self._host_access(*a[:2]), copy(*a)))
         assert staging._MAPPING & GL.MAP_COHERENT_BIT, "a fence alone would not do"
 
     def _call(self, function, observer, *arguments):

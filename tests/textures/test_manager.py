@@ -156,8 +156,9 @@ def test_staging_buffers_carry_awkward_sizes(staging_device, size):
 
 
 @pytest.mark.parametrize("size", [2048, 2049, 12_345])
-def test_a_large_download_arrives_in_parts(staging_device, monkeypatch, size):
-    monkeypatch.setattr(transfers, "_PART_BYTES", 4096)
+def test_large_transfers_go_in_parts(staging_device, monkeypatch, size):
+    for name in ("_PART_BYTES", "_STAGED_UPLOAD_BYTES", "_BYTES_PER_COPY_THREAD"):
+        monkeypatch.setattr(transfers, name, 4096)
     feeds = [{"x": normal(size, seed=seed)} for seed in range(3)]
     check(staging_device, node("Neg", "x"), feeds, rtol=0, atol=0)
 

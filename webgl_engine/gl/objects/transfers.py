@@ -5,7 +5,7 @@ import functools
 import mmap
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
@@ -42,12 +42,13 @@ def upload(context: Context, texture: Texture, data: Array, pool: Pool | None = 
     if pool and context.maps_buffers and data.size >= _STAGED_UPLOAD_BYTES:
         staging = pool.buffer(data.size)
     try:
-        if staging:
-            _copy(staging.memory[: data.size], data)
         if isinstance(texture, Texture2D):
+            if staging:
+                _copy(staging.memory[: data.size], data)
             _write_pixels(context, texture, data, staging)
         elif staging:
-            _copy_buffer(context, staging.name, texture.buffer, slice(0, data.size))
+            send = functools.partial(_send, context, staging.name, texture.buffer)
+            _copy(staging.memory[: data.size], data, send)
         else:
             _access_buffer(context, context.blocking.BufferSubData, texture.buffer, data)
     finally:
@@ -172,6 +173,12 @@ def start_download(
     return download(context, pool, texture, out)
 
 
+def _send(context: Context, source: int, target: int, part: slice) -> None:
+    """At once, so that it travels while the host does other work."""
+    _copy_buffer(context, source, target, part)
+    context.gl.Flush()
+
+
 def _copy_buffer(context: Context, source: int, target: int, part: slice) -> None:
     gl = context.gl
     try:
@@ -266,15 +273,19 @@ def _split(byte_count: int, parts: int) -> list[slice]:
     return [slice(start, min(start + step, byte_count)) for start in range(0, byte_count, step)]
 
 
-def _copy(target: Array, source: Array) -> None:
+def _copy(target: Array, source: Array, after: Callable[[slice], None] = lambda part: None) -> None:
+    """`after` is called for one part of the bytes after another, as soon as it has been copied."""
     pieces = min(source.size // _BYTES_PER_COPY_THREAD, _COPY_THREADS)
     if pieces < 2:
         np.copyto(target, source)
-        return
-    parts = _split(source.size, pieces)
-    copies = [_copy_threads().submit(np.copyto, target[part], source[part]) for part in parts[1:]]
+        return after(slice(0, source.size))
+    first, *others = _split(source.size, pieces)
+    copies = [_copy_threads().submit(np.copyto, target[part], source[part]) for part in others]
     try:
-        np.copyto(target[parts[0]], source[parts[0]])
-    finally:
-        for copy in copies:
+        np.copyto(target[first], source[first])
+        after(first)
+        for part, copy in zip(others, copies, strict=True):
             copy.result()
+            after(part)
+    finally:
+        wait(copies)
