@@ -89,6 +89,7 @@ def test_products(device, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["4 bits, one value", "4 bits, g_idx", "2 bits", "nf4, odd"])
+@pytest.mark.usefixtures("no_inlining")
 def test_weights_that_are_fed(device, name):
     k, n, spell = PRODUCTS[name]
     nodes, weights = spell(k, n)
@@ -153,6 +154,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize("name", cases(TABLES, "4 bits"))
+@pytest.mark.usefixtures("no_inlining")
 def test_tables(device, name):
     (nodes, weights), runs = TABLES[name](), [{"x": np.int64(x)} for x in ([[4, 19, 0]], [[-3]])]
     model = model_of(nodes, runs[0], weights)
@@ -173,6 +175,7 @@ def test_a_table_of_three_axes(compute_device, zeros):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["q4_0", "q8_0", "q4_k", "iq2_xxs"])
+@pytest.mark.usefixtures("no_inlining")
 def test_gguf_products_and_tables(device, name):
     block = FORMATS[name]
     k, data = 2 * block.values, codes("uint8", 18, block.bytes)

@@ -9,6 +9,7 @@ from support import make_model, node, normal
 
 import webgl_engine as we
 from webgl_engine.gl.objects.staging import StagingBuffer
+from webgl_engine.textures.verdicts import Verdict
 
 NODES = [
     node("Conv", "x w", "a", pads=[1, 1, 1, 1]),
@@ -66,4 +67,6 @@ def test_the_checker_finds_each_kind_of_barrier_missing(monkeypatch, bit, flat, 
 
 def test_the_checker_finds_a_fence_missing(monkeypatch):
     monkeypatch.setattr(StagingBuffer, "mark_busy", lambda self: None)
+    # Without the fence, a real GPU's verdict on the indices may be any bytes.
+    monkeypatch.setattr(Verdict, "enforce", lambda self: None)
     assert faults(monkeypatch) == {"the host used mapped memory before its fence"}
