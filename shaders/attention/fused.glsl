@@ -22,10 +22,7 @@ int batch, head, keys;
 uint id;
 vec4 waiting[{{ [t.key_shares | length, t.value_shares | length] | max }}];
 
-{# The last share may be too small to give every thread a quad. #}
-{% macro only_within(share, count) -%}
-  {% if share + t.threads > count %}if (id < {{ count - share }}u) {% endif %}
-{%- endmacro %}
+{% from "product/staging" import only_within %}
 
 // A fetch past the end repeats the last key or value. Zeros take their place only when they are
 // staged, since a zero that is chosen any sooner would have to wait for the fetch.
@@ -42,7 +39,7 @@ void fetch_keys(int first, int part) {
 
 void stage_keys(int part) {
 {% for share in t.key_shares %}
-    {{ only_within(share, t.keys * t.head_step) }}{
+    {{ only_within(t.threads, share, t.keys * t.head_step) }}{
         // Neighbouring threads score keys four apart, which this puts in neighbouring rows.
         uint key = (id + {{ share }}u) / uint(STEP), row = (key & 3u) * uint(ACROSS) + (key >> 2);
         uint quad = (id + {{ share }}u) % uint(STEP);
@@ -64,7 +61,7 @@ void fetch_values(int first) {
 
 void stage_values(int first) {
 {% for share in t.value_shares %}
-    {{ only_within(share, t.keys // t.value_parts * t.value_quads) }}{
+    {{ only_within(t.threads, share, t.keys // t.value_parts * t.value_quads) }}{
         bool exists = first + int((id + {{ share }}u) / uint(VALUE_QUADS)) < keys;
         tile[id + {{ share }}u] = exists ? waiting[{{ loop.index0 }}] : vec4(0);
     }

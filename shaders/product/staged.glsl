@@ -12,24 +12,20 @@ const int STEP = {{ tiling.step }};
 const int A_STRIDE = {{ tiling.row_stride }}, B_START = TILE_ROWS * A_STRIDE;
 const int STAGE_SIZE = B_START + 4 * STEP * TILE_QUADS;
 
-{% from "product/staging" import fetch_a, or_zero, within with context %}
+{% from "product/staging" import fetch_a, only_within, or_zero, within with context %}
 
-{# The last share may be too small to give every thread a quad. #}
-{% macro only_within(share, count) -%}
-  {% if share + tiling.threads > count %}if (id < {{ count - share }}u) {% endif %}
-{%- endmacro %}
 
 {% macro fetch(first) %}
         a_place = find_depth({{ within(first ~ " + a_depth") }});
   {% for share in a_shares %}
-        {{ only_within(share, a_count) }}next_a{{ loop.index0 }} = {{ fetch_a }}(row{{ loop.index0 }}, a_place);
+        {{ only_within(tiling.threads, share, a_count) }}next_a{{ loop.index0 }} = {{ fetch_a }}(row{{ loop.index0 }}, a_place);
   {% endfor %}
   {% for share in b_shares %}
     {% set line = "(b_line + %d)" % (share // tiling.tile_quads) %}
     {% if by_runs %}
-        {{ only_within(share, b_count) }}next_b{{ loop.index0 }} = fetch_b(min({{ first }} + {{ line }}, depth_quads - 1), b_quad);
+        {{ only_within(tiling.threads, share, b_count) }}next_b{{ loop.index0 }} = fetch_b(min({{ first }} + {{ line }}, depth_quads - 1), b_quad);
     {% else %}
-        {{ only_within(share, b_count) }}next_b{{ loop.index0 }} = load_b(batch, find_depth({{ within("%s + (%s >> 2)" % (first, line)) }}), {{ line }} & 3, b_quad);
+        {{ only_within(tiling.threads, share, b_count) }}next_b{{ loop.index0 }} = load_b(batch, find_depth({{ within("%s + (%s >> 2)" % (first, line)) }}), {{ line }} & 3, b_quad);
     {% endif %}
   {% endfor %}
 {% endmacro %}
@@ -51,19 +47,19 @@ void compute(int group) {
     int stage = 0;
     for (int first = 0; first < depth_quads; first += STEP) {
 {% for share in a_shares %}
-        {{ only_within(share, a_count) }}scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = {{ or_zero("next_a%d" % loop.index0, "first + a_depth", "row%d, a_place" % loop.index0) }};
+        {{ only_within(tiling.threads, share, a_count) }}scratch[stage + (a_line + {{ share // tiling.step }}) * A_STRIDE + a_depth] = {{ or_zero("next_a%d" % loop.index0, "first + a_depth", "row%d, a_place" % loop.index0) }};
 {% endfor %}
 {% for share in b_shares %}
   {% set name = "next_b%d" % loop.index0 %}
   {% if by_runs %}
-        {{ only_within(share, b_count) }}{
+        {{ only_within(tiling.threads, share, b_count) }}{
             int place = stage + B_START + int(id) + 3 * b_line * TILE_QUADS + {{ 4 * share }};
     {% for lane in range(4) %}
             scratch[place + {{ lane }} * TILE_QUADS] = unscaled({{ name }}, {{ lane }}) * scale_of({{ name }});
     {% endfor %}
         }
   {% else %}
-        {{ only_within(share, b_count) }}scratch[stage + B_START + int(id) + {{ share }}] = {{ or_zero(name, "first + ((b_line + %d) >> 2)" % (share // tiling.tile_quads)) }};
+        {{ only_within(tiling.threads, share, b_count) }}scratch[stage + B_START + int(id) + {{ share }}] = {{ or_zero(name, "first + ((b_line + %d) >> 2)" % (share // tiling.tile_quads)) }};
   {% endif %}
 {% endfor %}
         barrier();

@@ -10,3 +10,8 @@
   {% set conditions = conditions if whole_steps else conditions + [k ~ " < depth_quads"] %}
   {{- "%s ? %s : %s(0)" % (conditions | join(" && "), value, V) if conditions else value }}
 {%- endmacro %}
+
+{# The last share may be too small to give every thread a quad. #}
+{% macro only_within(threads, share, count) -%}
+  {% if share + threads > count %}if (id < {{ count - share }}u) {% endif %}
+{%- endmacro %}
