@@ -270,7 +270,7 @@ def test_products_in_half_floats(in_halves, depth):
 
 @pytest.mark.slow
 @pytest.mark.desktop_limits
-@pytest.mark.parametrize("channels", [4, 26])
+@pytest.mark.parametrize("channels", [3, 4, 26])
 def test_convolutions_in_half_floats(in_halves, channels):
     conv = node("Conv", "x w", pads=[1, 0, 1, 2], strides=[1, 2])
     feeds, weights = {"x": normal(2, channels, 9, 15)}, {"w": normal(70, channels, 3, 3)}
