@@ -11,7 +11,6 @@ from webgl_engine.plans.slots import Slot
 from webgl_engine.plans.steps import Launch, Step
 from webgl_engine.tensors.dtypes import Array
 from webgl_engine.tensors.resizing import Variable
-from webgl_engine.tensors.sizes import estimate
 
 # Drivers hold commands back until they are flushed. Early flushes start the GPU on the first
 # dispatches while Python still issues the later ones.
@@ -109,8 +108,7 @@ def _spare_bytes(steps: Sequence[Step], inputs: Sequence[Slot]) -> int:
     """What saving barriers is worth: little beside the weights, and nothing between draws."""
     if len(steps) < 2 or not steps[-1].shader.is_compute:
         return 0
-    given = sum(estimate(slot.spec.texels) * slot.spec.format.texel_bytes for slot in inputs)
-    return min(given // 8, _MAX_SPARE_BYTES)
+    return min(sum(slot.estimated_bytes for slot in inputs) // 8, _MAX_SPARE_BYTES)
 
 
 def _cost(step: Step) -> Cost:

@@ -7,7 +7,7 @@ from webgl_engine.codegen.formats import TextureSpec
 from webgl_engine.codegen.layouts import Layout
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import DType, Shape
-from webgl_engine.tensors.sizes import cached_for_numbers, same, same_sizes
+from webgl_engine.tensors.sizes import cached_for_numbers, estimate, same, same_sizes
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +23,10 @@ class Slot:
     def encoding(self) -> Encoding:
         lanes = self.layout.lanes(self.dtype)
         return Encoding(self.dtype, self.spec.format, self.spec.width, lanes)
+
+    @property
+    def estimated_bytes(self) -> int:
+        return estimate(self.spec.texels) * self.spec.format.texel_bytes
 
     def starts_with(self, view: TensorDesc) -> bool:
         """Whether the first bytes of the texture are a view's values, ready to be downloaded."""

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from webgl_engine.gl.objects import interrupts
 from webgl_engine.gl.objects.commands import CommandList
 from webgl_engine.kernels.op_context import OpContext
 from webgl_engine.ops.registry import Value
+from webgl_engine.plans.hoisting import hoist
 from webgl_engine.plans.plan import Filling, make_plan
 from webgl_engine.plans.slots import Slot
+from webgl_engine.runtime.fixed_inputs import FixedInputs
 from webgl_engine.runtime.signatures import Numbers
 from webgl_engine.runtime.values import map_tensors
 from webgl_engine.tensors.checks import RangeCheck
@@ -66,7 +67,8 @@ class Recording:
         for storage in inputs:
             results.pop(storage, None)
         outputs: list[Slot] = list(results.values())
-        plan, slots = make_plan(tape.final_steps(outputs), outputs)
+        hoisted = hoist(tape.final_steps(outputs), outputs, _varying(tape, inputs))
+        plan, slots = make_plan(hoisted.rest, outputs)
         sources = {slot: tape.uploads[slot].storage for slot in slots if slot in tape.uploads}
         sources |= {storage.home: storage for storage in inputs if storage.home}
         read = [*sources.values(), *(x.storage for x in tensors)]
@@ -98,7 +100,7 @@ class Recording:
             p: numbers[sources[x]] for p, x in places.items() if sources.get(x) in numbers
         }
         self._weights = {p: data for p, data in places.items() if p not in self._sources}
-        self._uploads = {data: tape.uploads.get(data) for data in self._weights.values()}
+        self._unfilled: FixedInputs | None = FixedInputs(tape, self._weights.values(), hoisted)
         self._commands: CommandList | None = None
 
         variables = Variables()
@@ -194,16 +196,20 @@ class Recording:
         return claims
 
     def _link(self, handler: InferenceHandler) -> CommandList:
-        """The weights are uploaded while the driver compiles."""
         commands = handler.link(self.plan)
+        assert self._unfilled is not None
+        self._unfilled.fill(handler)
         self._textures = [0] * (len(self._sources) + len(self._weights))
         for place, data in self._weights.items():
-            interrupts.deliver()
-            if data.awaits_upload:
-                handler.allocate(data, self._uploads[data])
             self._textures[place] = data.name
-        self._commands, self._uploads = commands, {}
+        self._commands, self._unfilled = commands, None
         return commands
+
+
+def _varying(tape: Tape, inputs: list[Storage]) -> set[Slot]:
+    """The slots that each run fills with values of its own."""
+    fed = {slot for slot, x in tape.uploads.items() if x.storage.varies}
+    return fed | {storage.home for storage in inputs if storage.home}
 
 
 def _rebuild(item: Any, storages: list[Storage]) -> Value:

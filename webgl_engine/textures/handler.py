@@ -144,6 +144,11 @@ class InferenceHandler:
         data.lease, data.awaits_upload = Lease(self.device, number), False
         return data
 
+    def allocate_for_good(self, data: TextureData) -> None:
+        """Give it a texture like a weight's: made to measure, and not counted towards a run."""
+        number = self.manager.allocate(self._owner, data, None, pooled=False, brief=False)
+        data.lease = Lease(self.device, number)
+
     def feed(self, slot: Slot, storage: Storage) -> TextureData:
         """Upload all of a storage on the host, for one run."""
         values = slot.layout.arrange(storage.array().reshape(storage.shape))
