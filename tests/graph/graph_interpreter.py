@@ -56,6 +56,10 @@ def attention(q, k, v, mask, *factors, scale, zero_masked_rows):
     return (np.nan_to_num(weights) if zero_masked_rows else weights) @ v
 
 
+def unit_length(x, axis, least):
+    return x / np.maximum(np.linalg.norm(x, axis=axis, keepdims=True), np.float32(least))
+
+
 def run_loop(body, trips, condition, *carried, values):
     scanned = []
     while (trips is None or len(scanned) < trips) and (condition is None or condition):
@@ -71,6 +75,8 @@ def run_loop(body, trips, condition, *carried, values):
 def run_node(node, inputs, values):
     if node.domain == FUSED_DOMAIN and node.op_type == "Attention":
         return [attention(*inputs, **node.attributes)]
+    if node.domain == FUSED_DOMAIN and node.op_type == "UnitLength":
+        return [unit_length(*inputs, **node.attributes)]
     if node.domain == FUSED_DOMAIN:
         return [run_chain(node.attributes["chain"], inputs)]
     if node.op_type == "If":

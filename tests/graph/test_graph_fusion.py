@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graph_interpreter import census, normal, operators, optimized, parse
+from graph_interpreter import census, interpret, normal, operators, optimized, parse
 
 from webgl_engine.graph.passes.fuse_elementwise import MAX_INPUTS, MAX_LINKS
 
@@ -45,9 +45,10 @@ def convolutional(body, outputs="y", without=()):
         (f"c = ConvTranspose(x, w, bias)  y = {BATCH_NORM}", ["ConvTranspose"]),
         (
             f"c = ConvTranspose<group = 2>(x, grouped)  y = {BATCH_NORM}",
-            ["ConvTranspose", "BatchNormalization"],
+            ["ConvTranspose", "Elementwise"],
         ),
-        (f"c = Conv(x, w)  n = {BATCH_NORM}  y = Add(n, c)", ["Conv", "BatchNormalization", "Add"]),
+        (f"c = Conv(x, w)  n = {BATCH_NORM}  y = Add(n, c)", ["Conv+Sub+Mul+Add+Add"]),
+        (f"w1 = Conv(x, w)  c = Relu(w1)  y = {BATCH_NORM}", ["Conv+Relu+Sub+Mul+Add"]),
         ("c = Conv(x, w, bias)  m = Mul(channels, c)  y = Add(m, half)", ["Conv"]),
         # A vector broadcasts along the width, whatever its length.
         ("c = Conv(x, point)  y = Mul(c, gain)", ["Conv+Mul"]),
@@ -77,7 +78,7 @@ def test_around_convolutions(body, expected):
 
 def test_graph_outputs_and_nodes_without_shaders_are_left_alone():
     body = f"c = Conv(x, w)  n = {BATCH_NORM}  y = Tanh(n)"
-    unfused = ["Conv", "BatchNormalization", "Tanh"]
+    unfused = ["Conv", "Elementwise"]
     assert convolutional(body, outputs="c, y") == unfused
     assert convolutional(body, without=["Conv"]) == unfused
     assert convolutional(body, outputs="n, y") == ["Conv", "Tanh"]
@@ -90,6 +91,22 @@ def test_batch_norm_in_training_mode_stays():
     parameters = {name: np.float32([2]) for name in ("p", "p0", "p1")}
     graph = optimized(parse(text, w=normal(1, 1, 1), **parameters), {"x": normal(2, 1, 3)})
     assert operators(graph) == ["Conv", "BatchNormalization"]
+
+
+@pytest.mark.parametrize(("kind", "channels"), [("float", "C"), ("float", 1), ("float16", 4)])
+def test_batch_norm_stays_unless_float32_with_its_parameters_channels(kind, channels):
+    text = f"g ({kind}[2, {channels}, 3] x) => (y) {{ y = BatchNormalization(x, p, p, p, p) }}"
+    graph = optimized(parse(text, p=np.ones(4, "float32" if kind == "float" else kind)))
+    assert "BatchNormalization" in operators(graph)
+
+
+def test_batch_norm_keeps_its_digits_beside_a_large_mean():
+    text = "g (float[N, 2] x) => (y) { y = BatchNormalization(x, one, zero, mean, variance) }"
+    mean, variance = np.float32([1e6, -3e5]), np.float32([0.3, 0.7])
+    model = parse(text, one=np.ones(2, "f"), zero=np.zeros(2, "f"), mean=mean, variance=variance)
+    x = mean + normal(5, 2)
+    (y,) = interpret(optimized(model), {"x": x})
+    np.testing.assert_allclose(y, (x - mean) / np.sqrt(variance + 1e-5), rtol=1e-6)
 
 
 def test_a_value_with_an_outside_reader_ends_a_group():
@@ -140,6 +157,52 @@ def test_normalization(body, layer_norms, rms_norms, nodes):
     assert found.total() == nodes
 
 
+UNIT_LENGTH = """n = ReduceL2(x, last)  c = Clip(n, least)  s = Shape(x)  e = Expand(c, s)
+    y = Div(x, e)"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fused"),
+    [
+        ("", "", True),
+        ("last", "middle", True),
+        ("Div(x, e)", "Div(x, c)", True),
+        ("last", "both", False),
+        ("ReduceL2", "ReduceL1", False),
+        ("ReduceL2", "ReduceL2<keepdims = 0>", False),
+        ("(n, least)", "(n, least, most)", False),
+        ("(n, least)", '(n, "", most)', False),
+        ("Div(x, e)", "Div(e, x)", False),
+        ("Expand(c, s)", "Expand(c, larger)", False),
+    ],
+)
+def test_scaling_to_unit_length(old, new, fused):
+    numbers = {"least": np.float32(1.5), "most": np.float32(2), "larger": [2, 4, 4, 4]}
+    axes = {"last": [-1], "middle": [1], "both": [1, 2]}
+    text = f"g (float[N, 4, 4] x) => (y) {{ {UNIT_LENGTH.replace(old, new)} }}"
+    found = operators(optimized(parse(text, **numbers, **axes), {"x": normal(4, 4, 4)}))
+    assert found == ["UnitLength"] if fused else "UnitLength" not in found
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes", "lowered"),
+    [
+        ("bhid,bhjd->bhij", [(2, 3, 4, 5), (2, 1, 6, 5)], True),
+        ("bihd,bjhd->hjbi", [(2, 4, 3, 5), (2, 6, 3, 5)], True),
+        ("...di,...dj", [(2, 5, 4), (2, 5, 6)], True),
+        ("ij,jk->ik", [(4, 1), (5, 6)], False),
+        ("iij,ijk->ik", [(4, 4, 5), (4, 5, 6)], False),
+        ("bij,jk->bik", [(2, 4, 5), (5, 6)], False),
+        ("ij,ij->i", [(4, 5), (4, 5)], False),
+    ],
+)
+def test_an_einsum_that_is_one_product(equation, shapes, lowered):
+    a, b = map(list, shapes)
+    text = f'g (float{a} a, float{b} b) => (y) {{ y = Einsum<equation = "{equation}">(a, b) }}'
+    found = operators(optimized(parse(text), {"a": normal(*a), "b": normal(*b)}))
+    assert ("MatMul" in found, "Einsum" in found) == (lowered, not lowered)
+
+
 EAGER = "s = MatMul(q, k)  t = Div(s, three)  m = Add(mask, t)  p = Softmax(m)  y = MatMul(p, v)"
 SDPA = """a = Mul(q, f)  b = Mul(k, three)  s = MatMul(a, b)  m = Add(s, mask)  p = Softmax(m)
     bad = IsNaN(p)  safe = Where(bad, zero, p)  y = MatMul(safe, v)"""
@@ -147,6 +210,7 @@ SDPA = """a = Mul(q, f)  b = Mul(k, three)  s = MatMul(a, b)  m = Add(s, mask)  
 
 def attention(body, outputs="y", masked=-1e4, opset=18):
     shapes = {"q": (2, 3, 5, 4), "k": (2, 1, 4, 6), "v": (2, 1, 6, 7), "mask": (5, 6), "f": (1,)}
+    shapes |= {"by_head": (3, 1, 1), "bias": (3, 5, 6)}
     inputs = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
     numbers = {"three": np.float32(3), "zero": np.float32(0)}
     feed = {name: normal(*shape) for name, shape in shapes.items()}
@@ -165,6 +229,20 @@ def test_attention_as_exported():
     assert node.attributes == {"scale": 3, "zero_masked_rows": 1}
     (node,) = attention("s = MatMul(q, k)  p = Softmax<axis = 3>(s)  y = MatMul(p, v)").nodes
     assert node.inputs == ["q", "k", "v", ""]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "beside"),
+    [
+        ("m = Add(mask, t)", "b = Add(t, bias)  m = Add(mask, b)", ["Add"]),
+        ("Div(s, three)", "Mul(by_head, s)", ["Mul"]),
+        ("t = Div(s, three)", "h = Mul(s, by_head)  t = Div(h, three)", ["Mul"]),
+        ("MatMul(q, k)", 'Einsum<equation = "bhid,bhdj->bhij">(q, k)', []),
+        ("MatMul(p, v)", 'Einsum<equation = "bhij,bhjd->bihd">(p, v)', ["Transpose"]),
+    ],
+)
+def test_other_spellings_of_attention(old, new, beside):
+    assert sorted(operators(attention(EAGER.replace(old, new)))) == sorted(["Attention", *beside])
 
 
 @pytest.mark.parametrize(

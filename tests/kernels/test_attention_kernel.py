@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from support import check, node, normal
+from support import assert_same, check, make_model, node, normal, run_onnxruntime
 
+import webgl_engine as we
 from webgl_engine.kernels import attention_tilings
 
 
@@ -78,3 +79,53 @@ def test_a_new_length_compiles_no_other_attention(compute_device, work_groups):
     compiled = compute_device.stats().programs_compiled
     check(compute_device, exported_attention(), [feeds(n, n, 16, 16) for n in (8, 9, 22)], WEIGHTS)
     assert compute_device.stats().programs_compiled == compiled
+
+
+def test_a_fixed_mask_of_zeros_may_still_widen_the_result(device):
+    given = feeds(5, 7)
+    del given["mask"]
+    for shape in [(1, 1, 5, 7), (4, 1, 1, 1, 7)]:
+        check(device, exported_attention(), given, WEIGHTS | {"mask": np.zeros(shape, np.float32)})
+
+
+WINDOWED = [
+    node("MatMul", "q k", "products"),
+    node("Mul", "products by_head", "scaled"),
+    node("Add", "scaled bias", "biased"),
+    node("Reshape", "biased apart", "windows"),
+    node("Add", "windows mask", "masked"),
+    node("Reshape", "masked together", "scores"),
+    node("Softmax", "scores", "weights"),
+    node("MatMul", "weights v"),
+]
+
+
+@pytest.mark.parametrize(
+    ("changes", "fused"),
+    [
+        ({}, True),
+        ({"mask": normal(2, 4, 1, 1, 7)}, True),
+        ({"bias": normal(8, 3, 5, 7)}, False),
+        ({"apart": [-1, 3, 4, 5, 7], "mask": normal(4, 5, 7)}, False),
+    ],
+)
+def test_attention_in_windows(compute_device, work_groups, changes, fused):
+    weights = {
+        "by_head": normal(3, 1, 1),
+        "bias": normal(1, 3, 5, 7),
+        "apart": [-1, 4, 3, 5, 7],
+        "mask": np.where(normal(1, 4, 1, 5, 7) > 0.5, -100, 0).astype(np.float32),
+        "together": [-1, 3, 5, 7],
+    }
+    shapes = {"q": (3, 5, 8), "k": (3, 8, 7), "v": (3, 7, 12)}
+    counts = [8] if changes else [4, 8, 12]
+    runs = [{name: normal(n, *shape) for name, shape in shapes.items()} for n in counts]
+    model = make_model(WINDOWED, runs[0], weights | changes)
+    for value, shape in zip(model.graph.input, shapes.values(), strict=True):
+        for dim, size in zip(value.type.tensor_type.shape.dim[1:], shape, strict=True):
+            dim.dim_value = size
+    with we.InferenceSession(model, device=compute_device, fallback="error") as session:
+        for run in runs:
+            assert_same(session.run(None, run), run_onnxruntime(model, run))
+        shaders = [kernel.shader for kernel in session.profile(run).kernels]
+    assert ("attention/fused" in shaders) == fused

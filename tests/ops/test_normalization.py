@@ -115,7 +115,24 @@ class TestWorkGroups:
         assert run([8, 17, 32, 63]) == run([9, 12, 20, 33, 48, 50])
 
 
+@pytest.mark.parametrize(("source", "axis"), [("x", -1), ("x", 2), ("image", 1)])
+def test_scaling_to_unit_length_as_exported(device, source, axis):
+    nodes = [
+        packed_image(),
+        node("ReduceL2", f"{source} axes", "length"),
+        node("Clip", "length least", "divisor"),
+        node("Div", f"{source} divisor", "unit"),
+        node("Mul", "unit gain"),
+    ]
+    x = normal(3, 6, 3, 10)
+    x[0], x[1] = 0, x[1] / 1000
+    weights = {"axes": [axis], "least": np.float32(0.01), "gain": normal(6, 1, 1)}
+    check(device, nodes, {"x": x}, weights)
+
+
 class TestBatchNormalization:
+    """`check` leaves the channels open, so these reach the operator's own shader."""
+
     @pytest.mark.parametrize("shape", [(7,), (3, 5), (2, 5, 3), (2, 3, 2, 3, 5), (0, 3, 2)])
     def test_ranks(self, device, shape):
         parameters = batch_parameters(*(shape[1:2] or (1,)))

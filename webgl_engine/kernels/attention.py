@@ -29,6 +29,7 @@ def attention(
         result = attention(ctx, *operands, scoring._replace(sinks=sinks))
         return ctx.reshape(result, (*q.shape[:3], v.shape[3]))
     if _is_regular(q, k_transposed, v, mask):
+        mask = None if mask and _hides_nothing(mask) else mask
         k = ctx.move_last(k_transposed, -2)
         if one_query.serves(ctx, q, v):
             return one_query.attend(ctx, q, k, v, mask, scoring)
@@ -39,6 +40,11 @@ def attention(
     epilogue = NO_EPILOGUE if mask is None else NO_EPILOGUE.after("Add", mask)
     epilogue = epilogue.after("Mul", ctx.constant(scoring.scale, q.dtype))
     return _weigh(ctx, matmul(ctx, q, k_transposed, epilogue), v, scoring)
+
+
+def _hides_nothing(mask: View) -> bool:
+    """Exporters leave a mask of zeros in models that have none."""
+    return not (mask.storage.varies or mask.storage.array().any())
 
 
 def _reads_keys_once(ctx: OpContext, q: View, k: View) -> bool:
@@ -81,8 +87,10 @@ def _fused(
 ) -> View:
     *batch, queries, _ = q.shape
     rank, keys, width = q.rank, v.shape[-2], v.shape[-1]
-    outer = int(rank > 3)
-    groups = (outer, rank - 2 - outer, 1, 1)
+    # The heads come after the queries in the result. In groups, they take two axes.
+    head_axes = 2 if rank > 4 and k.rank > 2 and same(k.shape[-3], 1) else 1
+    outer = rank - 2 - head_axes
+    groups = (outer, head_axes, 1, 1)
     inputs = {"q": ctx.quad_input(q, groups), "k": _shared(ctx, k, batch, groups)}
     inputs["v"] = _shared(ctx, v, batch, groups)
     if mask is not None:

@@ -1,12 +1,11 @@
 """Einsum, as views, sums and matrix products."""
 
-import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.equations import Label, parse_equation
 from webgl_engine.kernels.elementwise import apply
 from webgl_engine.kernels.matmul import matmul
 from webgl_engine.kernels.op_context import OpContext
@@ -15,11 +14,6 @@ from webgl_engine.ops.registry import operator
 from webgl_engine.tensors.desc import TensorDesc
 from webgl_engine.tensors.dtypes import NUMBERS
 from webgl_engine.textures.tensor import View
-
-# A letter, or an axis of the ellipsis, counted from its end: -1, -2, ...
-Label: TypeAlias = str | int
-
-_TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 
 class _Term(NamedTuple):
@@ -34,7 +28,7 @@ class _Term(NamedTuple):
 
 @operator("Einsum", types=NUMBERS)
 def einsum(ctx: OpContext, *operands: View, equation: str) -> View:
-    subscripts, result = _parse(equation, [operand.rank for operand in operands])
+    subscripts, result = parse_equation(equation, [operand.rank for operand in operands])
     sizes: dict[Label, int] = {}
     for operand, labels in zip(operands, subscripts, strict=True):
         for label, size in zip(labels, operand.shape, strict=True):
@@ -56,35 +50,6 @@ def einsum(ctx: OpContext, *operands: View, equation: str) -> View:
         partner = terms.pop(min(range(len(terms)), key=product_size))
         total = _contract(ctx, total, partner, needed(terms), sizes)
     return _summed(ctx, total, result).ordered(result)
-
-
-def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[Label]], list[Label]]:
-    """The labels of each operand's axes, and of the result's."""
-
-    def labels(term: str, rank: int | None, spread: int = 0) -> list[Label]:
-        match = _TERM.fullmatch(term)
-        if match is None:
-            raise InvalidArgumentError(f"{term!r} in {equation!r} is not a list of axes")
-        before, dots, after = match.groups()
-        spread = spread if rank is None else rank - len(before + after)
-        found: list[Label] = [*before, *(range(-spread, 0) if dots else ()), *after]
-        if rank not in (None, len(found)):
-            raise InvalidArgumentError(f"{term!r} in {equation!r} does not name {rank} axes")
-        return found
-
-    left, arrow, right = equation.replace(" ", "").partition("->")
-    if left.count(",") + 1 != len(ranks):
-        raise InvalidArgumentError(f"{equation!r} does not name {len(ranks)} operands")
-    subscripts = list(map(labels, left.split(","), ranks))
-    counts = Counter(label for own in subscripts for label in own)
-    if not arrow:
-        right = "..." + "".join(
-            sorted(k for k, n in counts.items() if isinstance(k, str) and n == 1)
-        )
-    result = labels(right, None, sum(isinstance(label, int) for label in counts))
-    if len(set(result)) != len(result) or not counts.keys() >= set(result):
-        raise InvalidArgumentError(f"the result of {equation!r} has a repeated or unknown axis")
-    return subscripts, result
 
 
 def _term(x: View, labels: Sequence[Label], sizes: dict[Label, int]) -> _Term:

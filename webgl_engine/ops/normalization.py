@@ -7,6 +7,7 @@ import numpy as np
 
 from webgl_engine.codegen.program import BY_AXES
 from webgl_engine.errors import InvalidArgumentError
+from webgl_engine.graph.ir import FUSED_DOMAIN
 from webgl_engine.kernels import moments
 from webgl_engine.kernels.elementwise import NO_EPILOGUE, Epilogue, cast
 from webgl_engine.kernels.folds import FOLDS, Fold, norm
@@ -164,6 +165,16 @@ def lp_normalization(ctx: OpContext, x: View, *, axis: int = -1, p: int = 2) -> 
     fold = norm(p)
     divisor = fold._replace(finish=f"is_zero(total) ? {{to}}(1) : {fold.finish}")
     return normalize(ctx, x, Method(None, divisor, joined_by="Div"), [normalize_axis(axis, x.rank)])
+
+
+@operator("UnitLength", domain=FUSED_DOMAIN, types=REALS)
+def unit_length(
+    ctx: OpContext, x: View, *, axis: int, least: float, epilogue: Epilogue = NO_EPILOGUE
+) -> View:
+    """x over its Euclidean length along the axis, or over `least` if that is more."""
+    divisor = norm(2)._replace(finish=f"maximum({norm(2).finish}, {{to}}(parameter))")
+    method, axes = Method(None, divisor, joined_by="Div"), [normalize_axis(axis, x.rank)]
+    return normalize(ctx, x, method, axes, least, Affine(epilogue=epilogue))
 
 
 @operator("LRN", types=REALS)

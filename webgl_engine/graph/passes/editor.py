@@ -1,19 +1,22 @@
 """What every pass works through: a graph, with lookups that stay right while it is rewritten."""
 
 from collections import ChainMap, Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import zip_longest
 from math import prod
 from typing import Protocol, TypeAlias
 
-from webgl_engine.graph.constants import is_small
+import numpy as np
+
+from webgl_engine.graph.constants import held, is_small
 from webgl_engine.graph.evaluate.host import FIRST_OPSET
 from webgl_engine.graph.ir import Constant, Graph, Node
 from webgl_engine.graph.names import Names, rename_reads
 from webgl_engine.graph.pruning import remove_identities, remove_unused
 from webgl_engine.graph.shapes.inference import Inference
 from webgl_engine.graph.value_types import ValueType, record_type
-from webgl_engine.tensors.dtypes import Array, DType, kind_of
+from webgl_engine.tensors.dtypes import INT64, Array, DType, kind_of
 
 
 class Support(Protocol):
@@ -32,6 +35,9 @@ Rule: TypeAlias = Callable[["Editor", Node], list[Node] | None]
 
 
 class Editor:
+    # For the nodes that rules make. From this opset on, axes and bounds are inputs.
+    OPSET = 13
+
     def __init__(self, graph: Graph, support: Support, parent: "Editor | None" = None) -> None:
         self.graph = graph
         self.support = support
@@ -106,6 +112,14 @@ class Editor:
         shape = self.graph.shapes.get(name)
         return None if shape is None else len(shape)
 
+    def broadcast_shape(self, *names: str) -> tuple[int | None, ...] | None:
+        """What is known of the shape that the values broadcast to."""
+        if not all(name in self.graph.shapes for name in names):
+            return None
+        axes = zip_longest(*(self.graph.shapes[name][::-1] for name in names), fillvalue=1)
+        others = [sorted(set(sizes) - {1}, key=lambda size: size is None) for sizes in axes]
+        return tuple(sizes[0] if sizes else 1 for sizes in others)[::-1]
+
     def small_array(self, name: str) -> Array | None:
         constant = self.constants.get(name)
         return constant.load() if constant is not None and is_small(constant) else None
@@ -127,6 +141,10 @@ class Editor:
         name = self.names.fresh(hint)
         self.define(name, constant)
         return name
+
+    def new_integers(self, hint: str, values: Iterable[int | None]) -> str:
+        """A constant vector, such as a shape. None of the `values` may be unknown."""
+        return self.new_constant(hint, held(np.array(list(values), INT64)))
 
     def name_of(self, constant: Constant, if_new: str = "") -> str:
         """A new one is defined in the main graph, so that all subgraphs find the same."""

@@ -14,29 +14,11 @@ from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
 _MAX_SCALE = 1e15
 
 
-def fold_batch_norm(editor: Editor, node: Node) -> list[Node] | None:
-    if not editor.matches(node, "BatchNormalization"):
-        return None
-    training = node.attributes.get("training_mode") or any(node.outputs[1:])
-    found = _convolution(editor, node.inputs[0])
-    if training or found is None or not node.attributes.get("spatial", 1):
-        return None
-    conv, channels = found
-    parameters = [editor.constants.get(name) for name in node.inputs[1:]]
-    arrays = [p.load().astype(FLOAT64) for p in parameters if p and p.shape == (channels,)]
-    if len(arrays) != 4:
-        return None
-    gain, shift, mean, variance = arrays
-    with np.errstate(all="ignore"):
-        scale = gain / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
-        return _scale_and_shift(editor, conv, node, scale, shift - mean * scale)
-
-
 def fold_channel_arithmetic(editor: Editor, node: Node) -> list[Node] | None:
     if not editor.matches(node, "Mul", "Add"):
         return None
     for result, operand in either_order(node):
-        found, constant = _convolution(editor, result), editor.constants.get(operand)
+        found, constant = convolution_of(editor, result), editor.constants.get(operand)
         if found is None or constant is None:
             continue
         conv, channels = found
@@ -46,8 +28,8 @@ def fold_channel_arithmetic(editor: Editor, node: Node) -> list[Node] | None:
             continue
         values = np.broadcast_to(constant.load().astype(FLOAT64).ravel(), channels)
         if node.op_type == "Mul":
-            return _scale_and_shift(editor, conv, node, values, np.zeros(channels))
-        return _scale_and_shift(editor, conv, node, None, values)
+            return scale_and_shift(editor, conv, node, values, np.zeros(channels))
+        return scale_and_shift(editor, conv, node, None, values)
     return None
 
 
@@ -84,7 +66,7 @@ def _zero_padding(editor: Editor, pad: Node, rank: int) -> Array | None:
     return added
 
 
-def _convolution(editor: Editor, name: str) -> tuple[Node, int] | None:
+def convolution_of(editor: Editor, name: str) -> tuple[Node, int] | None:
     """The convolution with constant weights that alone computes the value, and its channels."""
     conv = editor.private_producer(name, "Conv", "ConvTranspose")
     if conv is None or not all(item in editor.constants for item in conv.inputs[1:] if item):
@@ -103,7 +85,7 @@ def _channel_axis(conv: Node) -> int:
     return int(conv.op_type == "ConvTranspose")
 
 
-def _scale_and_shift(
+def scale_and_shift(
     editor: Editor, conv: Node, follower: Node, scale: Array | None, shift: Array
 ) -> list[Node] | None:
     """The convolution that gives `conv * scale + shift` in place of `follower`."""

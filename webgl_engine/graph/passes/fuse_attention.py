@@ -8,59 +8,11 @@ The mask may be omitted, and each factor has one element. `zero_masked_rows` sta
 `Where(IsNaN(p), 0, p)` after the Softmax.
 """
 
-from dataclasses import dataclass, field, replace
-
 from webgl_engine.graph.ir import FUSED_DOMAIN, Node
-from webgl_engine.graph.passes.editor import Editor, either_order
+from webgl_engine.graph.passes.attention_scores import find_scores
+from webgl_engine.graph.passes.attention_windows import in_windows
+from webgl_engine.graph.passes.editor import Editor
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32
-
-# Constants are multiplied together only while the product stays an ordinary float32.
-_MAX_SCALE = 1e12
-
-
-@dataclass
-class _Scaling:
-    """The one-element multipliers taken off the operands."""
-
-    editor: Editor
-    scale: float = 1.0
-    factors: list[str] = field(default_factory=list)
-    # Copies of the views that followed a scaling.
-    views: list[Node] = field(default_factory=list)
-
-    def strip(self, name: str, *, constants_only: bool = False) -> str:
-        """The value as it was before it was scaled."""
-        while node := self.editor.private_producer(name, "Mul", "Div"):
-            inner = self._absorb(node, constants_only)
-            if inner is None:
-                break
-            name = inner
-        view = self.editor.private_producer(name, "Reshape", "Transpose")
-        if view is None or name not in self.editor.graph.dtypes:
-            return name
-        source, graph = self.strip(view.inputs[0], constants_only=True), self.editor.graph
-        if source == view.inputs[0]:
-            return name
-        unscaled = self.editor.new_value(name, graph.dtypes[name], graph.shapes.get(name))
-        self.views.append(replace(view, inputs=[source, *view.inputs[1:]], outputs=[unscaled]))
-        return unscaled
-
-    def _absorb(self, node: Node, constants_only: bool) -> str | None:
-        editor = self.editor
-        divides = node.op_type == "Div"
-        for value, multiplier in either_order(node)[: 1 if divides else 2]:
-            rank, shape = editor.rank(value), editor.graph.shapes.get(multiplier)
-            if rank is None or shape is None or len(shape) > rank or set(shape) - {1}:
-                continue
-            if constant := editor.scalar(multiplier, rank):
-                scale = self.scale / constant if divides else self.scale * constant
-                if 1 / _MAX_SCALE < abs(scale) < _MAX_SCALE:
-                    self.scale = scale
-                    return value
-            elif not (divides or constants_only):
-                self.factors.append(multiplier)
-                return value
-        return None
 
 
 def fuse_attention(editor: Editor, node: Node) -> list[Node] | None:
@@ -69,27 +21,22 @@ def fuse_attention(editor: Editor, node: Node) -> list[Node] | None:
     weights, v = node.inputs
     guarded = _without_nan_guard(editor, weights)
     softmax = editor.private_producer(guarded or weights, "Softmax", uses=2 if guarded else 1)
-    dtype = editor.graph.dtypes.get(v)
-    if softmax is None or dtype is None or dtype not in (FLOAT16, FLOAT32):
+    if softmax is None or editor.graph.dtypes.get(v) not in (FLOAT16, FLOAT32):
         return None
     logits = softmax.inputs[0]
     axis = softmax.attributes.get("axis", -1 if softmax.opset >= 13 else 1)
     if axis != -1 and axis + 1 != editor.rank(logits):
         return None
-    masking = editor.private_producer(logits, "Add")
-    for scores, mask in either_order(masking) if masking else [(logits, "")]:
-        scaling = _Scaling(editor)
-        product = editor.private_producer(scaling.strip(scores), "MatMul")
-        if product is None:
-            continue
-        q, k = map(scaling.strip, product.inputs)
-        if any((editor.rank(name) or 0) < 2 for name in (q, k, v)):
-            continue
-        attributes = {"scale": scaling.scale, "zero_masked_rows": int(guarded is not None)}
-        inputs = [q, k, v, mask, *scaling.factors]
-        fused = Node("Attention", inputs, node.outputs, attributes, FUSED_DOMAIN, 1, node.name)
-        return [*scaling.views, fused] if editor.has_shader(fused) else None
-    return None
+    merge = editor.private_producer(logits, "Reshape")
+    scores = find_scores(editor, merge.inputs[0] if merge else logits, split=bool(merge))
+    if scores is None or (editor.rank(v) or 0) < 2:
+        return None
+    attributes = {"scale": scores.scale, "zero_masked_rows": int(guarded is not None)}
+    inputs = [scores.q, scores.k, v, scores.mask(), *scores.factors]
+    nodes = [Node("Attention", inputs, node.outputs, attributes, FUSED_DOMAIN, 1, node.name)]
+    if merge:
+        nodes = in_windows(editor, nodes[0], scores, merge)
+    return [*scores.nodes, *nodes] if nodes and all(map(editor.has_shader, nodes)) else None
 
 
 def _without_nan_guard(editor: Editor, name: str) -> str | None:

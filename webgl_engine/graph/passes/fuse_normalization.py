@@ -1,11 +1,11 @@
-"""Recognising LayerNorm and RMSNorm over the last axis where an exporter has spelled them out."""
+"""Recognising normalisations along one axis where an exporter has spelled them out."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from webgl_engine.graph.constants import derived
-from webgl_engine.graph.ir import Node
+from webgl_engine.graph.ir import FUSED_DOMAIN, Node
 from webgl_engine.graph.passes.editor import Editor, either_order
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32
 
@@ -63,6 +63,22 @@ class FuseNormalization:
         return None
 
 
+def fuse_unit_length(editor: Editor, node: Node) -> list[Node] | None:
+    """`x / max(norm(x), least)`, as `torch.nn.functional.normalize` is exported."""
+    if not editor.matches(node, "Div"):
+        return None
+    x, divisor = node.inputs
+    clip = editor.private_producer(divisor, "Clip")
+    length = clip and editor.private_producer(clip.inputs[0], "ReduceL2")
+    if not (clip and length and length.inputs[0] == x and editor.graph.dtypes.get(x) == FLOAT32):
+        return None
+    least, axes = editor.scalar([*clip.inputs, ""][1], 0), _kept_axes(editor, length)
+    if least is None or any(clip.inputs[2:]) or len(axes) != 1:
+        return None
+    attributes = {"axis": axes[0], "least": least}
+    return [Node("UnitLength", [x], node.outputs, attributes, FUSED_DOMAIN, 1, node.name)]
+
+
 def _quotients(editor: Editor, node: Node) -> list[tuple[str, str]]:
     """The ways to read the node as one value over another."""
     if node.op_type == "Div":
@@ -104,8 +120,12 @@ def _uncentred(editor: Editor, name: str, rank: int) -> str | None:
 def _averaged(editor: Editor, name: str, rank: int) -> str:
     """What the value is the mean of, along a last axis that it keeps; otherwise ""."""
     mean = editor.producer(name, "ReduceMean")
-    if mean is None or not mean.attributes.get("keepdims", 1):
-        return ""
-    given = editor.small_array(mean.inputs[1]) if len(mean.inputs) > 1 else None
-    axes = mean.attributes.get("axes") if given is None else tuple(given.ravel().tolist())
-    return mean.inputs[0] if axes in ((-1,), (rank - 1,)) else ""
+    return mean.inputs[0] if mean and _kept_axes(editor, mean) in ((-1,), (rank - 1,)) else ""
+
+
+def _kept_axes(editor: Editor, reduction: Node) -> tuple[int, ...]:
+    """The axes that it names, if they are known and stay in its result."""
+    if not reduction.attributes.get("keepdims", 1):
+        return ()
+    given = editor.small_array(reduction.inputs[1]) if len(reduction.inputs) > 1 else None
+    return tuple(reduction.attributes.get("axes", ()) if given is None else given.ravel().tolist())

@@ -11,10 +11,6 @@ from webgl_engine.graph.constants import held
 from webgl_engine.graph.ir import Node
 from webgl_engine.graph.packed import joined, joining_key
 from webgl_engine.graph.passes.editor import Editor, either_order
-from webgl_engine.tensors.dtypes import INT64
-
-# From this opset on, Split takes its sizes as an input.
-_SPLIT_OPSET = 13
 
 
 class _Projection(NamedTuple):
@@ -79,7 +75,7 @@ def _merge(editor: Editor, group: list[_Projection]) -> list[Node] | None:
         inputs = [wide, editor.name_of(joined(biases))]
         wide = editor.new_value(hint, dtype, shape)
         nodes.append(replace(biased.last, inputs=inputs, outputs=[wide]))
-    sizes = editor.new_constant(f"{hint}/sizes", held(np.array(widths, INT64)))
+    sizes = editor.new_integers(f"{hint}/sizes", widths)
     outputs = [item.last.outputs[0] for item in group]
-    split = Node("Split", [wide, sizes], outputs, {"axis": -1}, opset=_SPLIT_OPSET)
+    split = Node("Split", [wide, sizes], outputs, {"axis": -1}, opset=editor.OPSET)
     return [*nodes, split] if editor.has_shader(split) else None

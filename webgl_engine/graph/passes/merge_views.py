@@ -4,13 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from webgl_engine.graph.constants import held
 from webgl_engine.graph.ir import Node
 from webgl_engine.graph.passes.editor import Editor
 from webgl_engine.tensors.dtypes import INT64, Array
-
-# From this opset on, Unsqueeze takes its axes as an input.
-_UNSQUEEZE_OPSET = 13
 
 
 def merge_transposes(editor: Editor, node: Node) -> list[Node] | None:
@@ -32,9 +28,9 @@ def merge_unsqueezes(editor: Editor, node: Node) -> list[Node] | None:
     if inner is None or outer is None or outer.size - outer.sum() != inner.size:
         return None
     outer[~outer] = inner
-    axes = editor.new_constant(f"{node.outputs[0]}/axes", held(np.flatnonzero(outer).astype(INT64)))
+    axes = editor.new_integers(f"{node.outputs[0]}/axes", np.flatnonzero(outer))
     inputs = [first.inputs[0], axes]
-    return [replace(node, inputs=inputs, attributes={}, opset=max(node.opset, _UNSQUEEZE_OPSET))]
+    return [replace(node, inputs=inputs, attributes={}, opset=max(node.opset, editor.OPSET))]
 
 
 def delay_expand(editor: Editor, node: Node) -> list[Node] | None:

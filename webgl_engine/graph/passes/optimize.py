@@ -8,17 +8,15 @@ from webgl_engine.graph.passes.drop_no_ops import drop_no_op
 from webgl_engine.graph.passes.editor import Editor, Rule, Support
 from webgl_engine.graph.passes.expand_functions import expand_function
 from webgl_engine.graph.passes.fold_constants import fold_constants
-from webgl_engine.graph.passes.fold_into_conv import (
-    fold_batch_norm,
-    fold_channel_arithmetic,
-    fold_padding,
-)
+from webgl_engine.graph.passes.fold_into_conv import fold_channel_arithmetic, fold_padding
 from webgl_engine.graph.passes.fuse_attention import fuse_attention
 from webgl_engine.graph.passes.fuse_dynamic_products import FuseDynamicProducts
 from webgl_engine.graph.passes.fuse_elementwise import fuse_elementwise
 from webgl_engine.graph.passes.fuse_linear import fuse_linear, split_gemm
-from webgl_engine.graph.passes.fuse_normalization import FuseNormalization
+from webgl_engine.graph.passes.fuse_normalization import FuseNormalization, fuse_unit_length
 from webgl_engine.graph.passes.keep_packed import keep_packed
+from webgl_engine.graph.passes.lower_batch_norm import lower_batch_norm
+from webgl_engine.graph.passes.lower_einsum import lower_einsum
 from webgl_engine.graph.passes.mark_caches import mark_caches
 from webgl_engine.graph.passes.mark_half_results import mark_half_results
 from webgl_engine.graph.passes.merge_duplicates import MergeDuplicates
@@ -62,8 +60,8 @@ def _optimize(editor: Editor, fuse: bool) -> None:
             for subgraph in node.subgraphs():
                 _optimize(Editor(subgraph, editor.support, editor), fuse)
     if fuse:
-        editor.sweep(fold_padding, fold_batch_norm, fold_channel_arithmetic, FuseNormalization())
-        editor.sweep(fuse_attention, requantize_first)
+        editor.sweep(fold_padding, lower_batch_norm, fold_channel_arithmetic, FuseNormalization())
+        editor.sweep(fuse_unit_length, fuse_attention, requantize_first)
         merge_projections(editor)
         editor.sweep(SpellOutQuantization(), centre_conv_operands, _fold_unless_widened)
     if widen_halves(editor):
@@ -93,10 +91,12 @@ def _simplify(editor: Editor, fuse: bool) -> None:
     if fuse:
         rules += [
             drop_no_op,
+            lower_einsum,
             merge_transposes,
             merge_unsqueezes,
             delay_expand,
             sizes.drop_same_shape,
+            sizes.skip_expand,
             sizes.unwrap_transpose,
             sizes.unwrap_softmax,
             sizes.fix_reshape_target,

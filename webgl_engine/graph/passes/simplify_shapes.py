@@ -6,13 +6,10 @@ Each node that stays costs time whenever the model sees a new input size.
 from collections.abc import Hashable
 from dataclasses import replace
 
-import numpy as np
-
 from webgl_engine.graph.constants import held
 from webgl_engine.graph.ir import Dims, Node
-from webgl_engine.graph.passes.editor import Editor, forward
+from webgl_engine.graph.passes.editor import Editor, either_order, forward
 from webgl_engine.graph.passes.symbolic_shapes import SymbolicShapes
-from webgl_engine.tensors.dtypes import INT64
 
 
 class ShapeRules:
@@ -49,6 +46,20 @@ class ShapeRules:
             return None
         return forward(node, node.inputs[0])
 
+    def skip_expand(self, editor: Editor, node: Node) -> list[Node] | None:
+        """Arithmetic broadcasts an operand to the other's shape without being asked."""
+        if not editor.matches(node, "Add", "Sub", "Mul", "Div"):
+            return None
+        for expanded, other in either_order(node):
+            expand, shape = editor.producer(expanded, "Expand"), self._shapes.dims(other)
+            if expand is None or shape is None or expanded == other:
+                continue
+            target = self._shapes.vector(expand.inputs[1])
+            if target is not None and len(target) <= len(shape) and _fits(target, shape):
+                inputs = [expand.inputs[0] if x == expanded else x for x in node.inputs]
+                return [replace(node, inputs=inputs)]
+        return None
+
     def fix_reshape_target(self, editor: Editor, node: Node) -> list[Node] | None:
         """A target that repeats sizes of the input is a constant with zeros in their places."""
         if not editor.matches(node, "Reshape") or node.inputs[1] in editor.constants:
@@ -64,7 +75,7 @@ class ShapeRules:
                 fixed.append(0)
             else:
                 return None
-        name = editor.new_constant(node.inputs[1], held(np.array(fixed, INT64)))
+        name = editor.new_integers(node.inputs[1], fixed)
         return [replace(node, inputs=[node.inputs[0], name], attributes={})]
 
     def unwrap_transpose(self, editor: Editor, node: Node) -> list[Node] | None:

@@ -4,13 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from webgl_engine.graph.constants import held
 from webgl_engine.graph.ir import Node
 from webgl_engine.graph.passes.editor import Editor
-from webgl_engine.tensors.dtypes import INT64
 
-# From this opset on, Unsqueeze takes its axes as an input.
-_OPSET = 13
 # How far back the kernel may lie, in elementwise nodes.
 _MAX_DISTANCE = 8
 
@@ -72,11 +68,11 @@ def _transposed(editor: Editor, name: str, order: tuple[int, ...], nodes: list[N
         return name
     dtype, shape = editor.graph.dtypes[name], editor.graph.shapes[name]
     if missing := len(order) - len(shape):
-        axes = editor.new_constant(f"{name}/axes", held(np.arange(missing, dtype=INT64)))
+        axes = editor.new_integers(f"{name}/axes", range(missing))
         shape = (*[1] * missing, *shape)
         full = editor.new_value(name, dtype, shape)
-        nodes.append(Node("Unsqueeze", [name, axes], [full], opset=_OPSET))
+        nodes.append(Node("Unsqueeze", [name, axes], [full], opset=editor.OPSET))
         name = full
     moved = editor.new_value(name, dtype, tuple(shape[axis] for axis in order))
-    nodes.append(Node("Transpose", [name], [moved], {"perm": order}, opset=_OPSET))
+    nodes.append(Node("Transpose", [name], [moved], {"perm": order}, opset=editor.OPSET))
     return moved
