@@ -100,16 +100,27 @@ WINDOWED = [
 ]
 
 
+def run_checked(device, model, runs):
+    """The shaders of the last run, and how many recordings all of them took."""
+    before = device.stats().recordings
+    with we.InferenceSession(model, device=device, fallback="error") as session:
+        for run in runs:
+            assert_same(session.run(None, run), run_onnxruntime(model, run))
+        shaders = [kernel.shader for kernel in session.profile(run).kernels]
+    return shaders, device.stats().recordings - before
+
+
 @pytest.mark.parametrize(
     ("changes", "fused"),
     [
-        ({}, True),
-        ({"mask": normal(2, 4, 1, 1, 7)}, True),
-        ({"bias": normal(8, 3, 5, 7)}, False),
-        ({"apart": [-1, 3, 4, 5, 7], "mask": normal(4, 5, 7)}, False),
+        pytest.param({}, True, id="a mask for each window"),
+        pytest.param({"bias": normal(8, 3, 5, 7)}, True, id="a bias for each window"),
+        pytest.param({"apart": [0, 3, 5, 7, 1], "mask": normal(5, 7, 1)}, True, id="keys apart"),
+        pytest.param({"together": [-1, 3, 1, 7], "apart": [-1, 4, 3, 5, 7]}, False, id="new rows"),
+        pytest.param({"apart": [8, 1, 3, 5, 7], "together": [8, 3, 20, 7]}, False, id="wider"),
     ],
 )
-def test_attention_in_windows(compute_device, work_groups, changes, fused):
+def test_attention_in_windows(device, work_groups, changes, fused):
     weights = {
         "by_head": normal(3, 1, 1),
         "bias": normal(1, 3, 5, 7),
@@ -120,12 +131,39 @@ def test_attention_in_windows(compute_device, work_groups, changes, fused):
     shapes = {"q": (3, 5, 8), "k": (3, 8, 7), "v": (3, 7, 12)}
     counts = [8] if changes else [4, 8, 12]
     runs = [{name: normal(n, *shape) for name, shape in shapes.items()} for n in counts]
-    model = make_model(WINDOWED, runs[0], weights | changes)
-    for value, shape in zip(model.graph.input, shapes.values(), strict=True):
-        for dim, size in zip(value.type.tensor_type.shape.dim[1:], shape, strict=True):
-            dim.dim_value = size
-    with we.InferenceSession(model, device=compute_device, fallback="error") as session:
-        for run in runs:
-            assert_same(session.run(None, run), run_onnxruntime(model, run))
-        shaders = [kernel.shader for kernel in session.profile(run).kernels]
-    assert ("attention/fused" in shaders) == fused
+    for run in runs if not fused else ():
+        run["v"] = run["v"][:1]
+    shaders, _ = run_checked(device, make_model(WINDOWED, runs[0], weights | changes), runs)
+    assert ("attention/fused" in shaders) == (fused and device.stage == "compute")
+
+
+def test_heads_that_are_merged_with_the_batch(compute_device, work_groups):
+    """As BART, CLIP and Whisper were long exported."""
+    nodes = [
+        node("Shape", "x", "batch", end=1),
+        node("Shape", "x", "length", start=1, end=2),
+        node("Mul", "batch heads", "matrices"),
+        node("Concat", "matrices length width", "merged", axis=0),
+        node("Concat", "batch heads length width", "parted", axis=0),
+        node("Concat", "batch heads length length", "apart", axis=0),
+        node("Concat", "matrices length length", "together", axis=0),
+        node("Transpose", "x", "by_head", perm=[0, 2, 1, 3]),
+        node("Reshape", "by_head merged", "q"),
+        node("Transpose", "q", "k", perm=[0, 2, 1]),
+        node("MatMul", "q k", "products"),
+        node("Reshape", "products apart", "texts"),
+        node("Add", "texts mask", "masked"),
+        node("Reshape", "masked together", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights q", "mixed"),
+        node("Reshape", "mixed parted", "result"),
+        node("Transpose", "result", perm=[0, 2, 1, 3]),
+    ]
+    runs = [
+        {"x": normal(batch, length, 3, 8) / 2, "mask": normal(batch, 1, length, length)}
+        for batch, length in [(2, 9), (3, 11), (4, 10), (2, 13), (3, 12)]
+    ]
+    model = make_model(nodes, runs[0], {"heads": [3], "width": [8]})
+    for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], (3, 8), strict=True):
+        dim.dim_value = size
+    assert run_checked(compute_device, model, runs) == (["attention/fused"], 2)

@@ -36,10 +36,10 @@ def attention(
         if tiling := _fused_tiling(ctx, q, v):
             return _fused(ctx, q, k, v, mask, scoring, tiling)
         if _reads_keys_once(ctx, q, k) or scoring.softcap or scoring.sinks:
-            return _weigh(ctx, _scores(ctx, q, k, mask, scoring), v, scoring)
+            return weigh(ctx, _scores(ctx, q, k, mask, scoring), v, scoring)
     epilogue = NO_EPILOGUE if mask is None else NO_EPILOGUE.after("Add", mask)
     epilogue = epilogue.after("Mul", ctx.constant(scoring.scale, q.dtype))
-    return _weigh(ctx, matmul(ctx, q, k_transposed, epilogue), v, scoring)
+    return weigh(ctx, matmul(ctx, q, k_transposed, epilogue), v, scoring)
 
 
 def _hides_nothing(mask: View) -> bool:
@@ -68,7 +68,8 @@ def _scores(ctx: OpContext, q: View, k: View, mask: View | None, scoring: Scorin
     )
 
 
-def _weigh(ctx: OpContext, scores: View, v: View, scoring: Scoring) -> View:
+def weigh(ctx: OpContext, scores: View, v: View, scoring: Scoring) -> View:
+    """softmax(scores) @ v."""
     weights = softmax(ctx, scores, scores.rank - 1)
     if scoring.zero_masked_rows:
         zero = ctx.constant(0, scores.dtype)

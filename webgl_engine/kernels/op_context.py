@@ -18,7 +18,7 @@ from webgl_engine.plans.steps import iteration_budget
 from webgl_engine.tensors.checks import RangeCheck
 from webgl_engine.tensors.desc import TensorDesc, check_size
 from webgl_engine.tensors.dtypes import FLOAT16, FLOAT32, INT64, UINT32, Array, DType, Shape
-from webgl_engine.tensors.sizes import is_symbolic, same, several
+from webgl_engine.tensors.sizes import is_symbolic, same, same_sizes, several
 from webgl_engine.textures.handler import InferenceHandler
 from webgl_engine.textures.tape import MAX_STEERING_ELEMENTS, NeedsResults, needs_results
 from webgl_engine.textures.tensor import Origin, Storage, Table, View
@@ -207,6 +207,8 @@ class OpContext:
     def reshape(self, tensor: View, shape: Sequence[int]) -> View:
         """A view if the strides allow it, and a copy otherwise."""
         check_size(tuple(shape))
+        if (source := self.original_of(tensor)) and same_sizes(source.shape, shape):
+            return source
         desc = tensor.desc.reshape(shape)
         if desc:
             return tensor.view(desc)

@@ -15,6 +15,7 @@ from webgl_engine.tensors.desc import (
     ints,
     normalize_axis,
 )
+from webgl_engine.tensors.dtypes import Shape
 from webgl_engine.tensors.sizes import ceil_div
 from webgl_engine.textures.tensor import View
 
@@ -36,14 +37,19 @@ def size_of(ctx: OpContext, x: View) -> View:
 
 @operator("Reshape", since=5, host=["shape"], takes_symbols=True)
 def reshape(ctx: OpContext, x: View, shape: Ints, *, allowzero: int = 0) -> View:
-    sizes = ints(shape)
-    if not allowzero and 0 not in sizes[x.rank :]:
-        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    return ctx.reshape(x, reshaped(x.shape, shape, allowzero))
+
+
+def reshaped(shape: Shape, target: Ints, allowzero: int) -> Shape:
+    """The target with its 0s and its -1 filled in."""
+    sizes, size = ints(target), prod(shape)
+    if not allowzero and 0 not in sizes[len(shape) :]:
+        sizes = [given or shape[axis] for axis, given in enumerate(sizes)]
     if sizes.count(-1) == 1 and (known := -prod(sizes)) > 0:
-        sizes[sizes.index(-1)] = x.size // known
-    if prod(sizes) != x.size or has_negative(sizes):
-        raise InvalidArgumentError(f"cannot reshape {list(x.shape)} to {ints(shape)}")
-    return ctx.reshape(x, sizes)
+        sizes[sizes.index(-1)] = size // known
+    if prod(sizes) != size or has_negative(sizes):
+        raise InvalidArgumentError(f"cannot reshape {list(shape)} to {ints(target)}")
+    return tuple(sizes)
 
 
 @operator("Flatten")

@@ -21,15 +21,15 @@ class Scores:
     scale: float = 1.0
     factors: list[str] = field(default_factory=list)
     masks: list[str] = field(default_factory=list)
-    # The Reshape between the masks, if there is one, and the masks that come before it.
+    # The Reshape before those masks, if there is one, and the masks that come before it.
     split: Node | None = None
-    early_masks: list[str] = field(default_factory=list)
+    biases: list[str] = field(default_factory=list)
     # New nodes that compute the values above.
     nodes: list[Node] = field(default_factory=list)
 
-    def mask(self) -> str:
-        """The sum of the masks, or "" for none."""
-        return functools.reduce(functools.partial(self.combine, "Add"), self.masks or [""])
+    def total(self, terms: list[str]) -> str:
+        """Their sum, or "" for none."""
+        return functools.reduce(functools.partial(self.combine, "Add"), terms or [""])
 
     def combine(self, op_type: str, a: str, b: str) -> str:
         editor = self.editor
@@ -87,7 +87,7 @@ def find_scores(editor: Editor, name: str, *, split: bool, masks: int = 0) -> Sc
         return _scaled_product(editor, name)
     view = editor.private_producer(name, "Reshape")
     scores = find_scores(editor, view.inputs[0], split=False, masks=masks) if view else None
-    return replace(scores, split=view, early_masks=scores.masks.copy()) if scores else None
+    return replace(scores, split=view, biases=scores.masks, masks=[]) if scores else None
 
 
 def _scaled_product(editor: Editor, name: str) -> Scores | None:

@@ -142,8 +142,8 @@ class Editor:
         self.define(name, constant)
         return name
 
-    def new_integers(self, hint: str, values: Iterable[int | None]) -> str:
-        """A constant vector, such as a shape. None of the `values` may be unknown."""
+    def new_integers(self, hint: str, values: Iterable[int]) -> str:
+        """A constant vector, such as a shape."""
         return self.new_constant(hint, held(np.array(list(values), INT64)))
 
     def name_of(self, constant: Constant, if_new: str = "") -> str:

@@ -10,6 +10,7 @@ from webgl_engine.graph.passes.editor import Support
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "Linear", "MatMul"}
 # Their results are about as large as their operands.
+_ATTENTIONS = ("Attention", "RegroupedAttention")
 _KEEPING_SIZE = MOVING_OPERATORS | {"MaxPool", "ReadAs", "Resize", "Upsample"}
 
 
@@ -18,9 +19,9 @@ def mark_half_results(graph: Graph, support: Support) -> None:
     for node in reversed(graph.nodes):
         bears_halves = needs_range.isdisjoint(filter(None, node.outputs))
         node.half_results = bears_halves and node.op_type in (*_PRODUCTS, "MaxPool")
-        if node.op_type in _PRODUCTS or node.op_type == "Attention":
+        if node.op_type in _PRODUCTS or node.op_type in _ATTENTIONS:
             # Attention's mask, like a bias, is added to a product.
-            operands = node.inputs[: 3 if node.op_type == "Attention" else 2]
+            operands = node.inputs[: 3 if node.op_type in _ATTENTIONS else 2]
             added = [*node.inputs[len(operands) :], *node.epilogue_inputs]
             needs_range.update(() if node.half_results else added)
             if node.op_type == "Linear" and node.inputs[1]:

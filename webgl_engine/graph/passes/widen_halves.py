@@ -33,7 +33,7 @@ _ROUNDING_LAST = {
     "ReduceSum", "Softmax",
 }  # fmt: skip
 # These would round between their own steps.
-_STEPWISE = ("Attention", "Einsum", "Gemm", "GroupQueryAttention")
+_STEPWISE = ("Attention", "Einsum", "Gemm", "GroupQueryAttention", "RegroupedAttention")
 
 
 def widen_halves(editor: Editor) -> bool:
