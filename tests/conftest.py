@@ -19,12 +19,19 @@ MODES = {
 }
 
 # The modes that are left to the slow tests, by folder or file. The limited mode runs the fragment
-# mode's shaders again, and the operators' shaders are the same on both stages.
+# mode's shaders again, and outside kernels/ most shaders are the same on both stages. Of the two
+# forms of a reduction, the quick tests take the one that real GPUs do.
+BOTH = ("fragment", "limited")
 SLOW_MODES = {
-    "ops": ("fragment", "limited"),
-    "test_fault_cases.py": ("limited",),
+    "contrib": BOTH,
+    "decoders": BOTH,
+    "frames": BOTH,
+    "kernels": ("limited",),
+    "ops": (*BOTH, "passes"),
+    "plans": BOTH,
+    "runtime": ("limited",),
+    "test_fault_cases.py": BOTH,
     "test_generated_graphs.py": ("limited",),
-    "test_new_shapes.py": ("limited",),
 }
 
 

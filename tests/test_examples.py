@@ -19,6 +19,7 @@ def python(*args, cwd, status=0):
     return done
 
 
+@pytest.mark.slow
 def test_upscaler_beats_bicubic_on_unseen_scenes(tmp_path):
     output = python(EXAMPLES / "upscale" / "upscale.py", "5", "6", cwd=tmp_path).stdout
     scores = re.findall(r"bicubic ([\d.]+) dB, network ([\d.]+) dB", output)

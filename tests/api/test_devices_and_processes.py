@@ -228,6 +228,7 @@ def test_no_context_is_unbound_without_a_flush(compute_device, monkeypatch, fail
             assert_same(we.InferenceSession(MODEL, device=device).run(None, {"x": X}), [X * W])
 
 
+@pytest.mark.slow
 def test_dropped_devices_may_be_collected_at_any_point_of_a_run(compute_device):
     for calls_first in range(1, 3000, 149):
         with we.InferenceSession(MODEL, device=we.Device()) as session:

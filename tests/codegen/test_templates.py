@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 from webgl_engine.codegen.templates import environment
 compiled, compile = [], environment.compile
@@ -16,6 +18,7 @@ def compilations():
     return int(subprocess.check_output([sys.executable, "-c", SCRIPT]))
 
 
+@pytest.mark.slow
 def test_a_second_start_compiles_no_template_unless_its_file_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert [compilations(), compilations()] == [1, 0]

@@ -108,7 +108,7 @@ def test_a_padded_batch_copies_only_its_prompt(device, copies):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-@pytest.mark.parametrize("as_gpu", [False, True])
+@pytest.mark.parametrize("as_gpu", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_cache_grows_a_hundredfold_on_one_recording(device, request, spelling, as_gpu):
     if as_gpu:
         request.getfixturevalue("work_groups")

@@ -260,8 +260,9 @@ def in_halves(request, compute_device, work_groups, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.desktop_limits
-@pytest.mark.parametrize("depth", [pytest.param(3, marks=pytest.mark.slow), 1133])
+@pytest.mark.parametrize("depth", [3, 1133])
 def test_products_in_half_floats(in_halves, depth):
     nodes = [node("MatMul", "a w", "p"), node("Add", "p r")]
     feeds = {"a": normal(150, depth), "r": normal(150, 133)}

@@ -41,7 +41,9 @@ def way(request, monkeypatch):
         monkeypatch.setattr(recurrence, "_runs_whole", lambda *_: request.param == "whole")
 
 
-@pytest.mark.parametrize("direction", ["reverse", "bidirectional"])
+@pytest.mark.parametrize(
+    "direction", [pytest.param("reverse", marks=pytest.mark.slow), "bidirectional"]
+)
 @pytest.mark.parametrize("op_type", GATES)
 def test_entries_of_different_lengths(op_type, direction, device, way):
     check(device, *layer(op_type, lengths=[4, 0, 2], direction=direction))
