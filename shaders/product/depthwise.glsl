@@ -1,5 +1,6 @@
 {# A convolution in which each channel is its own group: four channels of one pixel at a time. #}
 {% include "elementwise/epilogue" %}
+{% from "product/window" import start_along, tap_along %}
 {% set axes = range(kernel | length) %}
 int origin[{{ kernel | length }}];
 
@@ -8,9 +9,7 @@ int origin[{{ kernel | length }}];
     int rest = {{ "run" if run == 1 else "place" }};
     bool inside = true;
 {% for axis in axes | reverse %}
-    int at{{ axis }} = origin[{{ axis }}] + rest % {{ kernel[axis] }} * dilations[{{ axis }}];
-    int nearest{{ axis }} = clamp(at{{ axis }}, 0, x_shape[{{ axis + 1 }}] - 1);
-    inside = inside && at{{ axis }} == nearest{{ axis }};
+    {{ tap_along(axis, kernel[axis], "origin[%d]" % axis) }}
     rest = {{ "run" if loop.first and 1 < run < taps else "rest / %d" % kernel[axis] }};
 {% endfor %}
     // Fetching first and selecting afterwards lets all the taps' fetches overlap.
@@ -21,9 +20,7 @@ int origin[{{ kernel | length }}];
 {{ T4 }} compute(int row, int quad) {
     int pixel = row;
 {% for axis in axes | reverse %}
-    int line{{ axis }} = pixel / output_sizes[{{ axis }}];
-    origin[{{ axis }}] = (pixel - line{{ axis }} * output_sizes[{{ axis }}]) * strides[{{ axis }}] - pads[{{ axis }}];
-    pixel = line{{ axis }};
+    {{ start_along(axis, "pixel", "origin[%d]" % axis) }}
 {% endfor %}
     {{ V }} sums = {{ V }}(0);
     {{ "int run = 0;" if run == taps else "for (int run = 0; run < %d; run++)" % (taps // run) }} {

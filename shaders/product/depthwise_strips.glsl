@@ -2,6 +2,7 @@
    whose windows share their fetches. SLICES threads share out the rows of the kernel.
    See `Strips` for the sizes. #}
 {% include "elementwise/epilogue" %}
+{% from "product/window" import start_along, tap_along %}
 {% set last = kernel | length - 1 %}
 {% set pixels = range(strips.pixels) %}
 const int LANES = {{ strips.lanes }}, SLICES = {{ strips.slices }}, PIXELS = {{ strips.pixels }};
@@ -17,9 +18,7 @@ void compute(int group) {
     int line = strip / strips_across, first = (strip - line * strips_across) * PIXELS, image = line;
     int width = output_sizes[{{ last }}], left = first * strides[{{ last }}] - pads[{{ last }}];
 {% for axis in range(last) | reverse %}
-    int outer{{ axis }} = image / output_sizes[{{ axis }}];
-    int origin{{ axis }} = (image - outer{{ axis }} * output_sizes[{{ axis }}]) * strides[{{ axis }}] - pads[{{ axis }}];
-    image = outer{{ axis }};
+    {{ start_along(axis, "image", "int origin%d" % axis) }}
 {% endfor %}
 {% for own in range(0, strips.pixels, strips.slices) %}
     Operands operands{{ own }} = fetch_operands(line * width + min(first + slice + {{ own }}, width - 1), quad);
@@ -31,9 +30,7 @@ void compute(int group) {
         int row = first_row + slice, rest = row;
         bool inside = true;
 {% for axis in range(last) | reverse %}
-        int at{{ axis }} = origin{{ axis }} + rest % {{ kernel[axis] }} * dilations[{{ axis }}];
-        int nearest{{ axis }} = clamp(at{{ axis }}, 0, x_shape[{{ axis + 1 }}] - 1);
-        inside = inside && at{{ axis }} == nearest{{ axis }};
+        {{ tap_along(axis, kernel[axis], "origin%d" % axis) }}
         rest /= {{ kernel[axis] }};
 {% endfor %}
         // Fetching first and selecting afterwards lets all the fetches overlap.
