@@ -21,9 +21,9 @@ _COPE_WITH_UNKNOWNS = {
     "ConvInteger", "ConvTranspose", "Div", "DynamicQuantizeLinear", "Equal", "Expand", "Flatten",
     "Gather", "GatherElements", "GatherND", "Gemm", "GlobalAveragePool", "GlobalMaxPool", "Greater",
     "GreaterOrEqual", "Less", "LessOrEqual", "MatMul", "MatMulInteger", "Max", "MaxPool", "Min",
-    "Mul", "NonZero", "Or", "Pad", "Pow", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin",
-    "ReduceProd", "ReduceSum", "Reshape", "Shape", "Size", "Slice", "Split", "Squeeze", "Sub",
-    "Sum", "Tile", "Transpose", "Unsqueeze", "Where",
+    "Mul", "NonZero", "Or", "Pad", "Pow", "QLinearConv", "ReduceL2", "ReduceMax", "ReduceMean",
+    "ReduceMin", "ReduceProd", "ReduceSum", "Reshape", "Shape", "Size", "Slice", "Split", "Squeeze",
+    "Sub", "Sum", "Tile", "Transpose", "Unsqueeze", "Where",
 }  # fmt: skip
 
 
