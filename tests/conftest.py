@@ -23,15 +23,16 @@ MODES = {
 # forms of a reduction, the quick tests take the one that real GPUs do.
 BOTH = ("fragment", "limited")
 SLOW_MODES = {
+    "api": BOTH,
     "contrib": BOTH,
     "decoders": BOTH,
     "frames": BOTH,
     "kernels": ("limited",),
     "ops": (*BOTH, "passes"),
     "plans": BOTH,
-    "runtime": ("limited",),
+    "runtime": BOTH,
     "test_fault_cases.py": BOTH,
-    "test_generated_graphs.py": ("limited",),
+    "test_generated_graphs.py": BOTH,
 }
 
 

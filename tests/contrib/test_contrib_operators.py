@@ -118,6 +118,7 @@ def test_an_id_out_of_range_is_an_error(compute_device):
                 session.run(None, {"in0": ids})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "length"), [("float32", 5), ("float16", 7), ("float32", 300)])
 def test_attention_sees_as_many_keys_as_the_embedding_counted(dtype, length, device):
     own = {"domain": "com.microsoft"}

@@ -80,8 +80,9 @@ def test_no_barrier_is_missing(monkeypatch, request, spelling, room, stage):
     assert not order.faults
 
 
-@pytest.mark.parametrize("room", [0, pytest.param(20, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("padding", [pytest.param(1, marks=pytest.mark.slow), 2])
+@pytest.mark.slow
+@pytest.mark.parametrize("room", [0, 20])
+@pytest.mark.parametrize("padding", [1, 2])
 @pytest.mark.parametrize("as_gpu", [False, True])
 def test_random_trees_of_a_padded_batch(device, monkeypatch, request, as_gpu, padding, room):
     """A short entry's new token lands among the zeros of every earlier cache."""
@@ -107,8 +108,9 @@ def test_a_padded_batch_copies_only_its_prompt(device, copies):
     assert ids[3] == ids[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", SPELLINGS)
-@pytest.mark.parametrize("as_gpu", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("as_gpu", [False, True])
 def test_a_cache_grows_a_hundredfold_on_one_recording(device, request, spelling, as_gpu):
     if as_gpu:
         request.getfixturevalue("work_groups")

@@ -58,7 +58,8 @@ def test_each_item_of_state(ctx, mode, name):
     check_both_directions(ctx, lambda: we.Device.attach(ctx, **MODES[mode]), [DISTURBANCES[name]])
 
 
-@pytest.mark.parametrize("mode", ["fragment", pytest.param("compute", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["fragment", "compute"])
 def test_a_glx_window(mode):
     run_script("gl_state.py", mode, window=True)
 

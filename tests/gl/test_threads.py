@@ -294,7 +294,8 @@ def interrupt_everywhere(session, next_rows, stride):
         on_new_thread(assert_answers, session, len(x))
 
 
-@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("stride", [5, 1])
 def test_ctrl_c_at_any_point_of_a_run_or_a_recording(stride):
     run_script(f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)

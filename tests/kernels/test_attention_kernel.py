@@ -42,7 +42,8 @@ def test_attention(device, guarded):
     check(device, exported_attention(guarded), feeds(5, 7), WEIGHTS)
 
 
-@pytest.mark.parametrize(("head", "value"), [(16, 36), pytest.param(36, 8, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("head", "value"), [(16, 36), (36, 8)])
 @pytest.mark.parametrize("shape", attention_tilings.SHAPES, ids=str)
 def test_every_fused_tiling(compute_device, work_groups, monkeypatch, shape, head, value):
     tiling = attention_tilings.AttentionTiling(*shape, head // 4, value // 4)
@@ -66,6 +67,7 @@ def test_fused_with_shared_keys_and_ragged_heads(compute_device, work_groups):
     check(compute_device, exported_attention(True), feeds(19, 70, key_heads=1), WEIGHTS)
 
 
+@pytest.mark.slow
 @pytest.mark.desktop_limits
 @pytest.mark.parametrize(("head", "dispatches"), [(128, 2), (512, 4)])
 def test_heads_too_wide_to_tile_are_not_fused(compute_device, work_groups, head, dispatches):

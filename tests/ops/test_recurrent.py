@@ -41,9 +41,8 @@ def way(request, monkeypatch):
         monkeypatch.setattr(recurrence, "_runs_whole", lambda *_: request.param == "whole")
 
 
-@pytest.mark.parametrize(
-    "direction", [pytest.param("reverse", marks=pytest.mark.slow), "bidirectional"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("direction", ["reverse", "bidirectional"])
 @pytest.mark.parametrize("op_type", GATES)
 def test_entries_of_different_lengths(op_type, direction, device, way):
     check(device, *layer(op_type, lengths=[4, 0, 2], direction=direction))
@@ -97,6 +96,7 @@ def test_float16_with_fed_weights(device):
     check(device, lstm, feed | weights, reference=lambda *_: expected, rtol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op_type", "units"), [("LSTM", 70), ("GRU", 133), ("RNN", 300)])
 def test_wide_layers(op_type, units, compute_device, way):
     options = {"linear_before_reset": 1} if op_type == "GRU" else {}

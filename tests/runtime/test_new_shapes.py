@@ -91,6 +91,7 @@ def python_calls(function, *arguments):
     return sum(entry.callcount for entry in profile.getstats())
 
 
+@pytest.mark.slow
 @STREAMS
 def test_new_shapes_are_not_recorded_and_take_at_most_twice_the_calls(own_device, model, stream):
     feeds, ratios = stream(50), []
@@ -109,8 +110,9 @@ def test_new_shapes_are_not_recorded_and_take_at_most_twice_the_calls(own_device
     assert np.quantile(ratios, 0.9) <= 2
 
 
+@pytest.mark.slow
 @STREAMS
-@pytest.mark.parametrize("count", [60, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [60, 1000])
 def test_memory_follows_the_largest_shape_and_then_stands_still(
     own_device, model, stream, count, caplog
 ):
