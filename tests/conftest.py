@@ -40,8 +40,10 @@ SLOW_MODES = {
 def pytest_collection_modifyitems(items):
     for item in items:
         mode = item.callspec.params.get("device") if hasattr(item, "callspec") else None
-        if any(mode in SLOW_MODES.get(name, ()) for name in item.path.parts[-2:]):
+        is_left = any(mode in SLOW_MODES.get(name, ()) for name in item.path.parts[-2:])
+        if is_left and not item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.other_mode)
 
 
 @functools.cache

@@ -23,6 +23,7 @@ from webgl_engine.gl.objects.commands import CommandList
 from webgl_engine.textures.verdicts import Verdict
 
 ES_STAGES = {"ES 3.1": "compute", "ES 3.0": "fragment"}
+EVERY_MODE = "-m", "not slow or other_mode"
 CORE_SET = [
     "codegen/test_accessors.py",
     "kernels/test_elementwise.py",
@@ -43,7 +44,7 @@ def chosen_on(driver):
 def test_the_core_set_passes_on_opengl_3_3(driver):
     chosen = chosen_on(driver)
     assert chosen["version"].startswith("3.3") and chosen["stage"] == "fragment"
-    pytest_on(driver, "-k", "fragment or limited", *CORE_SET)
+    pytest_on(driver, *EVERY_MODE, "-k", "fragment or limited", *CORE_SET)
 
 
 @pytest.mark.slow
@@ -53,7 +54,7 @@ def test_the_core_set_and_the_self_test_pass_on_a_new_mesa(driver):
     assert "Mesa 26" in chosen["version"] and chosen["stage"] == "compute"
     assert ("zink" in chosen["renderer"]) == (driver == "zink")
     python_on(driver, "-m", "webgl_engine", "info", "--test")
-    pytest_on(driver, "-k", "not limited", *CORE_SET, "frames/test_textures.py")
+    pytest_on(driver, *EVERY_MODE, "-k", "not limited", *CORE_SET, "frames/test_textures.py")
 
 
 @pytest.mark.slow
