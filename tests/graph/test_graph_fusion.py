@@ -203,6 +203,15 @@ def test_an_einsum_that_is_one_product(equation, shapes, lowered):
     assert ("MatMul" in found, "Einsum" in found) == (lowered, not lowered)
 
 
+@pytest.mark.parametrize(("values", "fused"), [("x", True), ("other", False)])
+def test_an_einsum_over_an_open_axis_must_be_seen_not_to_broadcast(values, fused):
+    text = f"""g (float[N, 4] x, float[M, 4] other) => (y) {{
+        s = Einsum<equation = "id,jd->ij">(x, x)  p = Softmax(s)
+        y = Einsum<equation = "ij,jd->id">(p, {values}) }}"""
+    graph = optimized(parse(text), {"x": normal(5, 4), "other": normal(1, 4)})
+    assert ("Attention" in operators(graph)) == fused
+
+
 EAGER = "s = MatMul(q, k)  t = Div(s, three)  m = Add(mask, t)  p = Softmax(m)  y = MatMul(p, v)"
 SDPA = """a = Mul(q, f)  b = Mul(k, three)  s = MatMul(a, b)  m = Add(s, mask)  p = Softmax(m)
     bad = IsNaN(p)  safe = Where(bad, zero, p)  y = MatMul(safe, v)"""

@@ -6,17 +6,18 @@ from webgl_engine.errors import EngineError
 from webgl_engine.graph.equations import Label, parse_equation
 from webgl_engine.graph.ir import Node
 from webgl_engine.graph.passes.editor import Editor
+from webgl_engine.graph.passes.symbolic_shapes import SymbolicShapes
 
 
-def lower_einsum(editor: Editor, node: Node) -> list[Node] | None:
+def lower_einsum(editor: Editor, node: Node, shapes: SymbolicShapes) -> list[Node] | None:
     if not editor.matches(node, "Einsum") or len(node.inputs) != 2:
         return None
     graph, result = editor.graph, node.outputs[0]
-    if result not in graph.dtypes or not all(name in graph.shapes for name in node.inputs):
+    first, second = map(shapes.dims, node.inputs)
+    if result not in graph.dtypes or first is None or second is None:
         return None
-    shapes = [graph.shapes[name] for name in node.inputs]
     try:
-        (a, b), labels = parse_equation(node.attributes["equation"], list(map(len, shapes)))
+        (a, b), labels = parse_equation(node.attributes["equation"], [len(first), len(second)])
     except EngineError:
         # Running the node reports the fault.
         return None
@@ -25,9 +26,8 @@ def lower_einsum(editor: Editor, node: Node) -> list[Node] | None:
     summed = [x for x in a if x in b and x not in labels]
     if {len(rows), len(columns), len(summed)} != {1} or {len(a), len(b)} != {len(batch) + 2}:
         return None
-    # Einsum would broadcast a summed axis of 1. No model takes a softmax over one.
-    depth, other = shapes[0][a.index(summed[0])], shapes[1][b.index(summed[0])]
-    if depth != other or (depth is None and not editor.producer(node.inputs[0], "Softmax")):
+    # Einsum would broadcast a summed axis of 1.
+    if first[a.index(summed[0])] != second[b.index(summed[0])]:
         return None
     left, right, product = (editor.new_value(result, graph.dtypes[result], None) for _ in range(3))
     nodes = [

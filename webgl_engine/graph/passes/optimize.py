@@ -91,7 +91,7 @@ def _simplify(editor: Editor, fuse: bool) -> None:
     if fuse:
         rules += [
             drop_no_op,
-            lower_einsum,
+            partial(lower_einsum, shapes=shapes),
             merge_transposes,
             merge_unsqueezes,
             delay_expand,
