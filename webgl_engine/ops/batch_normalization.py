@@ -1,4 +1,4 @@
-"""BatchNormalization, for when it cannot be folded into a convolution.
+"""BatchNormalization, where graph/passes/lower_batch_norm.py has to leave it.
 
 A channels-last image arrives as a transposed view, and is read and written in its own order.
 """

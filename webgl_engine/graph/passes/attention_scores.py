@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from webgl_engine.graph.ir import Node
 from webgl_engine.graph.passes.editor import Editor, either_order
+from webgl_engine.graph.passes.symbolic_shapes import broadcast_dims
+from webgl_engine.graph.value_types import ValueType, record_type
 
 # Constants are multiplied together only while the product stays an ordinary float32.
 _MAX_SCALE = 1e12
@@ -32,8 +34,11 @@ class Scores:
         return functools.reduce(functools.partial(self.combine, "Add"), terms or [""])
 
     def combine(self, op_type: str, a: str, b: str) -> str:
-        editor = self.editor
-        result = editor.new_value(a, editor.graph.dtypes[a], editor.broadcast_shape(a, b))
+        editor, graph = self.editor, self.editor.graph
+        result = editor.new_value(a, graph.dtypes[a], None)
+        if a in graph.shapes and b in graph.shapes:
+            shape = broadcast_dims([graph.shapes[a], graph.shapes[b]])
+            record_type(graph, result, ValueType(shape=shape))
         self.nodes.append(Node(op_type, [a, b], [result], opset=editor.OPSET))
         return result
 

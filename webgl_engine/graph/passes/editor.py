@@ -3,7 +3,6 @@
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import zip_longest
 from math import prod
 from typing import Protocol, TypeAlias
 
@@ -111,14 +110,6 @@ class Editor:
     def rank(self, name: str) -> int | None:
         shape = self.graph.shapes.get(name)
         return None if shape is None else len(shape)
-
-    def broadcast_shape(self, *names: str) -> tuple[int | None, ...] | None:
-        """What is known of the shape that the values broadcast to."""
-        if not all(name in self.graph.shapes for name in names):
-            return None
-        axes = zip_longest(*(self.graph.shapes[name][::-1] for name in names), fillvalue=1)
-        others = [sorted(set(sizes) - {1}, key=lambda size: size is None) for sizes in axes]
-        return tuple(sizes[0] if sizes else 1 for sizes in others)[::-1]
 
     def small_array(self, name: str) -> Array | None:
         constant = self.constants.get(name)

@@ -9,8 +9,8 @@ from webgl_engine.graph.ir import FUSED_DOMAIN, MOVING_OPERATORS, Graph, Node
 from webgl_engine.graph.passes.editor import Support
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "Linear", "MatMul"}
-# Their results are about as large as their operands.
 _ATTENTIONS = ("Attention", "RegroupedAttention")
+# Their results are about as large as their operands.
 _KEEPING_SIZE = MOVING_OPERATORS | {"MaxPool", "ReadAs", "Resize", "Upsample"}
 
 

@@ -94,14 +94,14 @@ class SymbolicShapes:
         known = [shape for shape in shapes if shape is not None]
         match node.op_type:
             case op_type if op_type in ELEMENTWISE and len(known) == len(shapes):
-                return _broadcast(known)
+                return broadcast_dims(known)
             case "MatMul" if len(known) == 2 and min(map(len, known)) >= 2:
                 a, b = known
-                return *_broadcast([a[:-2], b[:-2]]), a[-2], b[-1]
+                return *broadcast_dims([a[:-2], b[:-2]]), a[-2], b[-1]
             case "Reshape" if (target := self.vector(node.inputs[1])) is not None:
                 return _reshaped(shapes[0], target, node.attributes.get("allowzero", 0))
             case "Expand" if (target := self.vector(node.inputs[1])) is not None:
-                return None if shapes[0] is None else _broadcast([shapes[0], _sizes(target)])
+                return None if shapes[0] is None else broadcast_dims([shapes[0], _sizes(target)])
             case "ConstantOfShape" if (target := self.vector(node.inputs[0])) is not None:
                 return _sizes(target)
             case "Range":
@@ -158,7 +158,7 @@ def _sizes(elements: Sequence[Hashable]) -> Dims:
     )
 
 
-def _broadcast(shapes: Sequence[Dims]) -> Dims:
+def broadcast_dims(shapes: Sequence[Dims]) -> Dims:
     result: list[Hashable] = []
     for column in zip_longest(*map(reversed, shapes), fillvalue=1):
         fixed = {dim for dim in column if isinstance(dim, int) and dim != 1}
