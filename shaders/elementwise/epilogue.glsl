@@ -1,7 +1,9 @@
 {# `finish` applies a kernel's fused elementwise operators to a quad of its sums, of type `V`.
-   Their other operands can be fetched long before, which hides the wait for them. #}
+   Their other operands can be fetched long before, which hides the wait for them.
+   In a kernel with two epilogues, the second's operands follow the first's `skipped_operands`. #}
 {% import "elementwise/chain" as chain %}
-{% set numbers = range(1, epilogue.parameter_types | length) %}
+{% set skipped = skipped_operands | default(0) %}
+{% set numbers = range(skipped + 1, skipped + epilogue.parameter_types | length) %}
 {{ chain.function(epilogue) }}
 struct Operands {
 {% for i in numbers %}

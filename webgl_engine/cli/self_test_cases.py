@@ -11,7 +11,7 @@ import onnx
 import onnx.parser
 from onnx.reference import ReferenceEvaluator
 
-from webgl_engine.kernels import attention_tilings, tilings, winograd_tilings
+from webgl_engine.kernels import attention_tilings, expanded_tilings, tilings, winograd_tilings
 from webgl_engine.plans.capabilities import Capabilities
 from webgl_engine.runtime.spec import Precision
 from webgl_engine.tensors.dtypes import Array
@@ -122,6 +122,16 @@ def _products(capabilities: Capabilities) -> Iterator[Case]:
         text = f"y = Conv<group=10, pads={[side // 2] * 4}>(x, w)"
         model = Model(text, {"x": _normal(1, 10, height, 17)}, {"w": _normal(10, 1, side, side)})
         yield Case("products", f"{side}x{side} depthwise, {height} rows", model, "strips")
+    text = (
+        "p = Conv(x, point, b); e = Clip(p, low, high); d = Conv<group=6, pads=[1,1,1,1]>(e, w, b);"
+        "s = Sigmoid(d); y = Mul(d, s)"
+    )
+    weights = {"point": _normal(6, 22, 1, 1, over=4), "w": _normal(6, 1, 3, 3), "b": _normal(6)}
+    weights |= {"low": np.array(-0.5, np.float32), "high": np.array(1.5, np.float32)}
+    model = Model(text, {"x": _normal(1, 22, 9, 7)}, weights)
+    names = [tiling.name for tiling in expanded_tilings.candidates(capabilities)]
+    for name in names:
+        yield Case("products", name, model, name, tuple(x for x in names if x != name))
     text, weights = "y = ConvTranspose<strides=[2,2]>(x, w)", {"w": _normal(10, 6, 4, 4)}
     yield Case("products", "transposed", Model(text, {"x": _normal(1, 10, 9, 7)}, weights))
     weights = {"w": _normal(8, 1, 3, 3), "point": _normal(12, 8, 1, 1)}

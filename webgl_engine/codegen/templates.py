@@ -7,6 +7,7 @@ import jinja2
 import platformdirs
 
 from webgl_engine.codegen.linker import read_shader
+from webgl_engine.codegen.namespaces import prefixed
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
@@ -36,3 +37,4 @@ environment = jinja2.Environment(
     # Folding a template's constants takes longer than all its renderings.
     optimized=False,
 )
+environment.filters["prefixed"] = prefixed

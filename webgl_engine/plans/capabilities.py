@@ -22,6 +22,7 @@ AVOIDABLE = (
     "blocks",
     "buffer-textures",
     "epilogues",
+    "expanded-conv",
     "half-arithmetic",
     "inlining",
     "matvec",
@@ -34,7 +35,7 @@ AVOIDABLE = (
     "teams",
     "winograd",
 )
-_TILING_NAME = re.compile(r"tiling(-\d+){7}|attention(-\d+){4}|winograd(-\d+){5}")
+_TILING_NAME = re.compile(r"tiling(-\d+){7}|attention(-\d+){4}|winograd(-\d+){5}|expanded(-\d+){6}")
 
 
 @dataclass(frozen=True)

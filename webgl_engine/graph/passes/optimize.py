@@ -12,6 +12,7 @@ from webgl_engine.graph.passes.fold_into_conv import fold_channel_arithmetic, fo
 from webgl_engine.graph.passes.fuse_attention import fuse_attention
 from webgl_engine.graph.passes.fuse_dynamic_products import FuseDynamicProducts
 from webgl_engine.graph.passes.fuse_elementwise import fuse_elementwise
+from webgl_engine.graph.passes.fuse_expanded_conv import fuse_expanded_conv
 from webgl_engine.graph.passes.fuse_linear import fuse_linear, split_gemm
 from webgl_engine.graph.passes.fuse_normalization import FuseNormalization, fuse_unit_length
 from webgl_engine.graph.passes.keep_packed import keep_packed
@@ -50,6 +51,8 @@ def optimize(graph: Graph, support: Support, *, fuse: bool = True, half: bool = 
     if half:
         for part in graph.walk():
             mark_half_results(part, support)
+    if fuse:
+        fuse_expanded_conv(graph, support)
 
 
 def _optimize(editor: Editor, fuse: bool) -> None:
