@@ -10,6 +10,7 @@ import webgl_engine as we
 from webgl_engine.cli import main, self_test
 from webgl_engine.errors import DeviceError
 from webgl_engine.gl.objects import programs
+from webgl_engine.kernels import expanded_tilings
 from webgl_engine.kernels.tilings import GPU_TILINGS
 from webgl_engine.plans import steps
 from webgl_engine.plans.capabilities import AVOIDABLE
@@ -112,6 +113,7 @@ def test_it_runs_every_kernel_of_a_gpu(compute_device, work_groups, monkeypatch,
     tilings = {dict(constants).get("tiling") for _, constants in seen}
     room = compute_device.context.capabilities.shared_memory_bytes
     assert tilings >= {tiling for tiling in GPU_TILINGS if 16 * tiling.shared_quads <= room}
+    assert tilings >= set(expanded_tilings.TILINGS)
     in_work_groups = {
         path.relative_to(SHADERS).with_suffix("").as_posix()
         for path in SHADERS.glob("*/*.glsl")

@@ -84,6 +84,26 @@ def test_an_infinite_pixel_reaches_only_the_windows_that_hold_it(as_gpu, tiling)
     check(as_gpu, nodes, {"x": x}, {"point": abs(normal(6, 5, 1, 1)), "w": abs(normal(6, 1, 3, 3))})
 
 
+ACTIVATIONS = {
+    "Relu": lambda x, y: [node("Relu", x, y)],
+    "Clip": lambda x, y: [node("Clip", f"{x} low high", y)],
+    "HardSwish": lambda x, y: [node("HardSwish", x, y)],
+    "SiLU": lambda x, y: [node("Sigmoid", x, f"{y}_gate"), node("Mul", f"{x} {y}_gate", y)],
+    "GELU": lambda x, y: [node("Gelu", x, y)],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["3x3", "5x5"])
+@pytest.mark.parametrize("activation", ACTIVATIONS.values(), ids=ACTIVATIONS)
+def test_each_tiling_with_each_common_activation(as_gpu, tiling, name, activation):
+    (point, _, _, depthwise, _), feeds, weights = block(*CASES[name])
+    nodes = [point, *activation("p", "e"), depthwise, *activation("d", "y")]
+    weights |= {"low": np.float32(0), "high": np.float32(2)}
+    check(as_gpu, nodes, feeds, weights)
+    assert FUSED in shaders_of(as_gpu, nodes, feeds, weights)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_random_windows_and_sizes(as_gpu, tiling, seed):
