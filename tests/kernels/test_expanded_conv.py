@@ -11,6 +11,10 @@ from webgl_engine.errors import InvalidArgumentError
 from webgl_engine.kernels import expanded_tilings
 
 FUSED = "product/expanded_conv"
+TILINGS = [
+    pytest.param(tiling, id=tiling.name, marks=pytest.mark.desktop_limits)
+    for tiling in expanded_tilings.TILINGS
+]
 # The input, the expanded channels, the depthwise kernel and its attributes.
 CASES = {
     "3x3": ((2, 8, 19, 33), 24, (3, 3), {"pads": [1] * 4}),
@@ -43,9 +47,9 @@ def as_gpu(compute_device, work_groups, monkeypatch):
     return compute_device
 
 
-@pytest.fixture(params=expanded_tilings.TILINGS, ids=lambda tiling: tiling.name)
+@pytest.fixture(params=TILINGS)
 def tiling(request, monkeypatch):
-    monkeypatch.setattr(expanded_tilings, "candidates", lambda capabilities: [request.param])
+    monkeypatch.setattr(expanded_tilings, "TILINGS", [request.param])
     return request.param
 
 
@@ -58,6 +62,10 @@ def test_in_one_dispatch(as_gpu, tiling, case):
 @pytest.mark.parametrize("name", ["ragged channels", "strided"])
 def test_on_any_device(device, name):
     check(device, *block(*CASES[name]))
+
+
+def test_within_the_limits_of_any_gpu(as_gpu):
+    check(as_gpu, *block(*CASES["3x3"]))
 
 
 @pytest.mark.parametrize("more", [0, 1])
@@ -120,6 +128,7 @@ def test_random_windows_and_sizes(as_gpu, tiling, seed):
     check(as_gpu, nodes, [{"x": normal(n, depth, h, w)} for n, h, w in sizes], weights)
 
 
+@pytest.mark.desktop_limits
 @pytest.mark.parametrize(
     ("shape", "channels", "fused"),
     [((1, 160, 7, 7), 960, True), ((32, 160, 7, 7), 960, False), ((8, 24, 56, 56), 144, True)],
@@ -148,6 +157,7 @@ def test_more_operands_than_one_shader_can_read(as_gpu):
     check(as_gpu, nodes, feeds, weights)
 
 
+@pytest.mark.desktop_limits
 def test_half_precision(as_gpu):
     nodes, feeds, weights = block(*CASES["3x3"])
     nodes.append(node("Conv", "y project", "z"))
