@@ -8,7 +8,7 @@ import onnxruntime
 
 from webgl_engine.graph.evaluate.host import link_node
 from webgl_engine.graph.evaluate.reference import reference_function
-from webgl_engine.graph.ir import FUSED_DOMAIN, Node
+from webgl_engine.graph.ir import FUSED_DOMAIN
 from webgl_engine.graph.load.model import load_model
 from webgl_engine.graph.passes.optimize import optimize
 
@@ -72,27 +72,11 @@ def run_loop(body, trips, condition, *carried, values):
     return [*carried, *map(np.stack, zip(*scanned, strict=True))]
 
 
-def run_expanded_conv(node, x, point, point_bias, w, b, *operands, values):
-    attributes = dict(node.attributes)
-    between, _ = attributes.pop("between"), attributes.pop("half_between")
-
-    def convolve(*inputs, **fields):
-        given = [x for x in inputs if x is not None]
-        conv = Node("Conv", ["x", "w", "b"][: len(given)], ["y"], opset=13, **fields)
-        return run_node(conv, given, values)
-
-    wide = run_chain(between, [*convolve(x, point, point_bias), *operands])
-    epilogue = {"epilogue": node.epilogue, "epilogue_inputs": node.epilogue_inputs}
-    return convolve(wide, w, b, attributes=attributes, **epilogue)
-
-
 def run_node(node, inputs, values):
     if node.domain == FUSED_DOMAIN and node.op_type == "Attention":
         return [attention(*inputs, **node.attributes)]
     if node.domain == FUSED_DOMAIN and node.op_type == "UnitLength":
         return [unit_length(*inputs, **node.attributes)]
-    if node.domain == FUSED_DOMAIN and node.op_type == "ExpandedConv":
-        return run_expanded_conv(node, *inputs, values=values)
     if node.domain == FUSED_DOMAIN:
         return [run_chain(node.attributes["chain"], inputs)]
     if node.op_type == "If":

@@ -1,5 +1,6 @@
 """The graph as the passes rewrite it and the runtime walks it."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -113,6 +114,10 @@ class Graph:
         defined.update(name for node in self.nodes for name in node.outputs)
         read = [name for node in self.nodes for name in node.reads()]
         return [name for name in dict.fromkeys([*read, *self.outputs]) if name not in defined]
+
+    def uses(self) -> Counter[str]:
+        """How often each value is read, by nodes and as an output."""
+        return Counter([*self.outputs, *(name for node in self.nodes for name in node.reads())])
 
     def walk(self) -> Iterator["Graph"]:
         """This graph, then every graph nested in it."""

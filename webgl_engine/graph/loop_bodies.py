@@ -1,7 +1,5 @@
 """What can be told of a Loop from its body, whose inputs are (trip, condition, *carried)."""
 
-from collections import Counter
-
 from webgl_engine.graph.ir import RANDOM_OPERATORS, Graph, Node
 
 
@@ -17,7 +15,7 @@ def condition_varies(body: Graph) -> bool:
 
 def appended_sequences(body: Graph) -> list[int]:
     """The positions of the carried sequences that the body only adds to, at their end."""
-    uses = Counter([*body.outputs, *(name for node in body.nodes for name in node.reads())])
+    uses = body.uses()
     appends = {
         (node.inputs[0], node.outputs[0])
         for node in body.nodes

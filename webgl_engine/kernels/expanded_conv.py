@@ -97,8 +97,9 @@ def _choose(
     usual = tuple(_USUAL_SIDE if is_symbolic(side) else int(side) for side in window.output)
     ranking: list[tuple[float, tuple[ExpandedTiling, Shape] | None]] = []
     for tiling in expanded_tilings.candidates(limits):
-        tile = best_tile(now._replace(output=usual), image, tiling.pixels)
-        if tile and problem.depth <= tiling.depth:
+        if problem.depth > tiling.depth:
+            continue
+        if tile := best_tile(now._replace(output=usual), image, tiling.pixels):
             patch = prod(map(min, spans(now, tile), map(estimate, x.shape[2:])))
             cycles = expanded_tilings.cost(tiling, problem, now, tile, patch, limits.processors)
             ranking.append((cycles, (tiling, tile)))

@@ -54,7 +54,7 @@ class Editor:
         graph = self.graph
         outputs = set(graph.outputs)
         self._producers = {}
-        self._uses = Counter([*outputs, *(name for node in graph.nodes for name in node.reads())])
+        self._uses = graph.uses()
         aliases: dict[str, str] = {}
         pending, kept = graph.nodes[::-1], []
         while pending:

@@ -4,7 +4,6 @@ Its inputs are (x, pointwise weights and bias, depthwise weights and bias), and 
 the chain `between` the two. The other attributes and the epilogue are the depthwise Conv's.
 """
 
-from collections import Counter
 from dataclasses import replace
 
 from webgl_engine.graph.ir import FUSED_DOMAIN, Chain, Graph, Node
@@ -16,7 +15,7 @@ _POINTWISE |= dict.fromkeys(("dilations", "kernel_shape", "strides"), (1, 1))
 
 
 def fuse_expanded_conv(graph: Graph, support: Support) -> None:
-    uses = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.reads())])
+    uses = graph.uses()
     convs = [node for node in graph.nodes if _is_float_conv(node, graph, support)]
     private = {
         n.outputs[0]: n for n in convs if uses[n.outputs[0]] == 1 and _is_pointwise(n, graph)

@@ -5,7 +5,6 @@ without a format. With a gain, `a` is RMS-normalised first. An omitted input of 
 for the second half of the columns, and its result has only the first.
 """
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -53,7 +52,7 @@ class _Fuser:
         self._editor, self._graph = editor, editor.graph
         nodes = editor.graph.nodes
         self._producers = {name: node for node in nodes for name in node.outputs}
-        self._uses = Counter([*editor.graph.outputs, *(x for node in nodes for x in node.reads())])
+        self._uses = editor.graph.uses()
         self._factors = set(filter(None, map(self._weights, nodes)))
         self._turned_factors = {transposed(factor): factor for factor in self._factors}
 
